@@ -1,0 +1,19 @@
+"""Structured-concurrency parts for trio programs that must stop work on time."""
+
+from .broadcast import Broadcast, Lagged, Subscription
+from .graceful import GracefulScope, StopToken
+from .groups import open_lone_nursery, open_sheltered_nursery
+from .slot import Fence, Job, TaskSlot
+
+__all__ = [
+    "Broadcast",
+    "Fence",
+    "GracefulScope",
+    "Job",
+    "Lagged",
+    "StopToken",
+    "Subscription",
+    "TaskSlot",
+    "open_lone_nursery",
+    "open_sheltered_nursery",
+]

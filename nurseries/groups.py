@@ -1,0 +1,66 @@
+"""Nurseries for a library's boundary, where one error should come out as itself."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+
+def lone(error: BaseException) -> BaseException:
+    """Return the only member of a group of one. Several errors stay a group."""
+    if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        member: BaseException = error.exceptions[0]
+        return member
+    return error
+
+
+@asynccontextmanager
+async def open_lone_nursery() -> AsyncIterator[trio.Nursery]:
+    """Like `trio.open_nursery`, but a single error is raised without a group around it."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+    except BaseExceptionGroup as group:
+        error = lone(group)
+    else:
+        return
+    raise error  # outside the handler, so that its context is left as it was
+
+
+@asynccontextmanager
+async def open_sheltered_nursery() -> AsyncIterator[trio.Nursery]:
+    """A nursery whose tasks outlive an error or a cancellation of the block.
+
+    Only the block sees outer cancellation. It must tell the tasks to end, in a `finally`,
+    because leaving waits for them. Its own exception then comes out as itself. A task that
+    fails cancels the other tasks and the block, as in any nursery.
+    """
+    block_ended = trio.Event()
+    block_error: BaseException | None = None
+
+    async def host(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+        with trio.CancelScope(shield=True):  # bounded by the block's duty to end its tasks
+            async with open_lone_nursery() as sheltered:
+                task_status.started(sheltered)
+                await block_ended.wait()
+
+    await trio.lowlevel.checkpoint_if_cancelled()
+    try:
+        async with open_lone_nursery() as outer:
+            try:
+                outer.cancel_scope.shield = True  # a cancelled start() would wait for the host
+                sheltered = await outer.start(host)
+                outer.cancel_scope.shield = False
+                assert isinstance(sheltered, trio.Nursery)
+                yield sheltered
+            except BaseException as error:  # noqa: ASYNC103 - raised again below
+                block_error = error
+            outer.cancel_scope.shield = True
+            block_ended.set()
+    except BaseException as task_error:
+        if block_error is None or isinstance(block_error, trio.Cancelled):
+            raise
+        both = [block_error, task_error]
+        raise BaseExceptionGroup("The block and a task failed", both) from None  # noqa: ASYNC104
+    if block_error is not None:
+        raise block_error
