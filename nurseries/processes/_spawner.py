@@ -1,0 +1,83 @@
+"""The entry point: a spawner, and the checks on what it is asked to run."""
+
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+
+from ._helper.wire import Command
+from ._pool import KeeperPool
+from ._tree import ProcessTree, open_tree
+
+Argument = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+class Spawner:
+    """Starts process trees, for any number of tasks at once. Made by `open_spawner`."""
+
+    def __init__(self, keepers: KeeperPool) -> None:
+        self._keepers = keepers
+
+    @asynccontextmanager
+    async def spawn(
+        self,
+        argv: Sequence[Argument],
+        *,
+        cwd: Argument | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> AsyncIterator[ProcessTree]:
+        """Run a command for the length of the block.
+
+        `cwd` and `env` default to the host's current ones, and the program is looked up in the
+        PATH of `env`. However the block ends, what is left of the tree is killed and waited for,
+        under a bounded shield. The same goes for cancellation while the command is starting.
+
+        Raises:
+            OSError: The command cannot start. `filename` is the program or folder at fault.
+            ValueError: No operating system could run it: a NUL byte, say.
+        """
+        command = _encode(argv, cwd, env)
+        keeper = await self._keepers.acquire()
+        try:
+            async with open_tree(keeper, command) as tree:
+                yield tree
+        finally:
+            self._keepers.release(keeper)
+
+
+@asynccontextmanager
+async def open_spawner() -> AsyncIterator[Spawner]:
+    """Open a spawner. It holds no process or descriptor until it is first used.
+
+    However the block ends, the spawner's processes are killed and reaped, under a bounded shield.
+    """
+    await trio.lowlevel.checkpoint()
+    keepers = KeeperPool()
+    try:
+        yield Spawner(keepers)
+    finally:
+        await keepers.aclose()
+
+
+def _encode(
+    argv: Sequence[Argument], cwd: Argument | None, env: Mapping[str, str] | None
+) -> Command:
+    if isinstance(argv, str | bytes):
+        raise TypeError("argv is a list of arguments. For a shell line, use ['sh', '-c', line].")
+    arguments = [os.fsencode(argument) for argument in argv]
+    folder = os.getcwdb() if cwd is None else os.fsencode(cwd)
+    if not folder.startswith(b"/"):
+        folder = os.getcwdb() + b"/" + folder
+    if env is None:
+        variables = dict(os.environb)
+    else:
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+
+    if not arguments or not arguments[0]:
+        raise ValueError("argv must start with the program to run.")
+    if any(b"\0" in part for part in (*arguments, folder, *variables, *variables.values())):
+        raise ValueError("A command's arguments, folder and environment cannot hold a NUL byte.")
+    if any(b"=" in name for name in variables):
+        raise ValueError("The name of an environment variable cannot hold '='.")
+    return arguments, folder, variables

@@ -1,0 +1,172 @@
+"""The host's view of one command: what its keeper has reported, and the way to signal it."""
+
+import logging
+import marshal
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+
+import trio
+
+from ._helper.wire import Command, Kind
+from ._link import Link
+from ._output import Output
+
+CLEANUP_LIMIT = 2.0  # Seconds to wait for processes that have been sent SIGKILL.
+
+_PIDFD_SIGNAL_PROCESS_GROUP = 4  # Linux 6.9
+_logger = logging.getLogger("nurseries.processes")
+
+
+class ProcessTree:
+    """A command and all of its descendants. Made by `Spawner.spawn`.
+
+    Any number of tasks may wait on it; one at a time may receive its output.
+    """
+
+    pid: int
+    """The leader: the process that the command was started as."""
+
+    def __init__(self, keeper: Link, output: Output) -> None:
+        self.pid = 0
+        self._keeper = keeper
+        self._output = output
+        self._pidfds: list[int] = []  # The leader's, where the platform has them.
+        self._failure: tuple[Kind, int] | None = None
+        self._status: int | None = None
+        self._empty = False
+        self._report_read: trio.Event | None = None
+
+    async def receive_output(self) -> bytes:
+        """Return some of the merged stdout and stderr, or b"" at their end.
+
+        Cancellation loses no bytes.
+        """
+        return await self._output.receive()
+
+    def drain_output(self) -> bytes:
+        """Return what the pipe holds now, without waiting. Works after the block has exited."""
+        return self._output.drain()
+
+    async def wait(self) -> int:
+        """Return the leader's exit status, negative for a signal. Cancelling harms nothing."""
+        await self._wait_until(lambda: self._status is not None)
+        return -signal.SIGKILL if self._status is None else self._status
+
+    async def wait_empty(self) -> None:
+        """Wait until every process is dead and reaped. Cancelling harms nothing."""
+        await self._wait_until(lambda: self._empty)
+
+    def terminate(self) -> None:
+        """Send SIGTERM to every process, and wake those that are stopped."""
+        with suppress(BlockingIOError):  # The keeper has a backlog of these already.
+            self._order(Kind.TERMINATE)
+
+    def kill(self) -> None:
+        """Send SIGKILL to every process, until none is left."""
+        try:
+            self._order(Kind.KILL)
+        except BlockingIOError:
+            self._keeper.hang_up(socket.SHUT_WR)  # It means the same, and needs no room.
+
+    def _order(self, kind: Kind) -> None:
+        if self._empty:
+            return  # By now the keeper may have another tree.
+        try:
+            self._keeper.send_nowait(kind)
+        except ConnectionError:
+            self._kill_without_keeper()
+
+    async def _wait_until(self, done: Callable[[], bool]) -> None:
+        """One waiter reads the keeper's next report, then all of them look again."""
+        await trio.lowlevel.checkpoint()
+        while not (done() or self._empty):
+            if self._report_read:
+                await self._report_read.wait()
+                continue
+            self._report_read = report_read = trio.Event()
+            try:
+                self._record(*await self._keeper.receive())
+            finally:
+                self._report_read = None
+                report_read.set()
+
+    def _record(self, kind: Kind, value: int, fds: list[int]) -> None:
+        match kind:
+            case Kind.STARTED:
+                self.pid, self._pidfds = value, fds
+            case Kind.BAD_FOLDER | Kind.BAD_PROGRAM:
+                self._failure = kind, value
+            case Kind.EXITED:
+                self._status = value
+            case Kind.EMPTY:
+                self._empty = True
+            case Kind.END:
+                self._abandon()
+
+    def _abandon(self) -> None:
+        self._kill_without_keeper()
+        self._keeper.close()
+        self._empty = True
+
+    def _kill_without_keeper(self) -> None:
+        """Kill what the host can safely name. It matters only if the helper is dead as well."""
+        for pidfd in self._pidfds:
+            for flags in (_PIDFD_SIGNAL_PROCESS_GROUP, 0):
+                with suppress(OSError):
+                    signal.pidfd_send_signal(pidfd, signal.SIGKILL, None, flags)
+
+    async def _confirm_start(self, command: Command) -> None:
+        await self._wait_until(lambda: self.pid != 0)
+        if self.pid:
+            return
+        argv, folder, _ = command
+        if self._failure is None:
+            raise ChildProcessError(
+                f"The process that watches {os.fsdecode(argv[0])!r} was killed as it started it."
+            )
+        kind, errno = self._failure
+        culprit = folder if kind is Kind.BAD_FOLDER else argv[0]
+        raise OSError(errno, os.strerror(errno), os.fsdecode(culprit))
+
+    async def _finish(self) -> None:
+        self.kill()
+        try:
+            # Shielded so that no process outlives the block, however the block ends.
+            with trio.move_on_after(CLEANUP_LIMIT, shield=True):
+                await self.wait_empty()
+        finally:
+            if not self._empty:
+                _logger.warning("The tree of process %d is still alive after SIGKILL.", self.pid)
+                self._abandon()
+            while self._pidfds:
+                os.close(self._pidfds.pop())
+
+
+@asynccontextmanager
+async def open_tree(keeper: Link, command: Command) -> AsyncIterator[ProcessTree]:
+    """Run `command` under `keeper`, which is afterwards either idle or closed."""
+    reader, writer = os.pipe()
+    with closing(Output(reader)) as output:
+        try:
+            await _send_command(keeper, command, writer)
+        finally:
+            os.close(writer)
+        tree = ProcessTree(keeper, output)
+        try:
+            await tree._confirm_start(command)
+            yield tree
+        finally:
+            await tree._finish()
+
+
+async def _send_command(keeper: Link, command: Command, output: int) -> None:
+    data = marshal.dumps(command)
+    try:
+        keeper.send_nowait(Kind.START, len(data), [output])
+        await keeper.send_bytes(data)
+    except BaseException:
+        keeper.close()  # It has part of a command at most, and starts nothing.
+        raise
