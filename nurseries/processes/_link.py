@@ -36,7 +36,7 @@ class Link:
             with suppress(BlockingIOError):
                 rest = rest[self._socket.send(rest) :]
             if not rest:
-                return  # noqa: ASYNC910 - a checkpoint here could cancel a finished send
+                return
             await trio.lowlevel.wait_writable(self._socket)
 
     def receive_nowait(self) -> tuple[Kind, int, list[int]]:

@@ -1,26 +1,22 @@
-"""Start and stop the helper, and lend out its keepers."""
+"""Lend out keepers: idle ones first, then new ones from the helper."""
 
-import os
 import socket
-import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import trio
 
 from ._helper.wire import Kind
+from ._helper_process import HelperProcess
 from ._link import Link
-from ._tree import CLEANUP_LIMIT
 
 _MAX_IDLE_KEEPERS = 16
 _NEW_KEEPER_ATTEMPTS = 3
-_BOOT = "import sys; sys.path.append(sys.argv[1]); from _helper.main import main; main()"
 
 
 class KeeperPool:
     def __init__(self) -> None:
-        self._helper: _Helper | None = None
+        self._helper: HelperProcess | None = None
         self._helper_lock = trio.Lock()
         self._idle: list[Link] = []
         self._closed = False
@@ -56,7 +52,7 @@ class KeeperPool:
         async with self._helper_lock:
             if self._closed:
                 raise trio.ClosedResourceError("The spawner is closed.")
-            self._helper = helper = self._helper or _Helper()
+            self._helper = helper = self._helper or HelperProcess()
             ours, theirs = socket.socketpair()
             keeper = Link(ours)
             try:
@@ -86,42 +82,3 @@ async def _claim(keeper: Link) -> bool:
         if not ready:
             keeper.close()
     return ready
-
-
-class _Helper:
-    def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
-        self.link = Link(ours)
-        try:
-            with theirs:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-c", _BOOT, Path(__file__).parent],
-                    stdin=theirs,
-                    stdout=subprocess.DEVNULL,
-                    cwd="/",
-                    # No secrets: only what some builds of Python need in order to start.
-                    env={
-                        name: os.environ[name] for name in ["LD_LIBRARY_PATH"] & os.environ.keys()
-                    },
-                    start_new_session=True,
-                )
-        except BaseException:
-            self.link.close()
-            raise
-
-    def kill(self) -> None:
-        """Finish off a helper that is dying already."""
-        self.link.close()
-        self._process.kill()
-        self._process.wait()
-
-    async def aclose(self) -> None:
-        self.link.hang_up()
-        if self.link.receive_nowait()[0] is not Kind.READY:
-            self._process.kill()  # Still starting: it has forked nothing, and now never can.
-        self.link.close()
-        # Shielded so that the helper is reaped, after it has reaped everything below it.
-        with trio.move_on_after(CLEANUP_LIMIT, shield=True):
-            while self._process.poll() is None:  # noqa: ASYNC110 - no portable event for this
-                await trio.sleep(0.001)
-        self.kill()

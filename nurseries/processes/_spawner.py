@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import trio
 
@@ -66,9 +67,7 @@ def _encode(
     if isinstance(argv, str | bytes):
         raise TypeError("argv is a list of arguments. For a shell line, use ['sh', '-c', line].")
     arguments = [os.fsencode(argument) for argument in argv]
-    folder = os.getcwdb() if cwd is None else os.fsencode(cwd)
-    if not folder.startswith(b"/"):
-        folder = os.getcwdb() + b"/" + folder
+    folder = bytes(Path(os.fsdecode(cwd or ".")).absolute())
     if env is None:
         variables = dict(os.environb)
     else:

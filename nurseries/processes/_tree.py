@@ -83,7 +83,7 @@ class ProcessTree:
         """One waiter reads the keeper's next report, then all of them look again."""
         await trio.lowlevel.checkpoint()
         while not (done() or self._empty):
-            if self._report_read:
+            if self._report_read is not None:
                 await self._report_read.wait()
                 continue
             self._report_read = report_read = trio.Event()
@@ -131,18 +131,12 @@ class ProcessTree:
         culprit = folder if kind is Kind.BAD_FOLDER else argv[0]
         raise OSError(errno, os.strerror(errno), os.fsdecode(culprit))
 
-    async def _finish(self) -> None:
-        self.kill()
-        try:
-            # Shielded so that no process outlives the block, however the block ends.
-            with trio.move_on_after(CLEANUP_LIMIT, shield=True):
-                await self.wait_empty()
-        finally:
-            if not self._empty:
-                _logger.warning("The tree of process %d is still alive after SIGKILL.", self.pid)
-                self._abandon()
-            while self._pidfds:
-                os.close(self._pidfds.pop())
+    def _close(self) -> None:
+        if not self._empty:
+            _logger.warning("The tree of process %d is still alive after SIGKILL.", self.pid)
+            self._abandon()
+        while self._pidfds:
+            os.close(self._pidfds.pop())
 
 
 @asynccontextmanager
@@ -159,7 +153,13 @@ async def open_tree(keeper: Link, command: Command) -> AsyncIterator[ProcessTree
             await tree._confirm_start(command)
             yield tree
         finally:
-            await tree._finish()
+            try:
+                tree.kill()
+                # Shielded so that no process outlives the block, however the block ends.
+                with trio.move_on_after(CLEANUP_LIMIT, shield=True):
+                    await tree.wait_empty()
+            finally:
+                tree._close()
 
 
 async def _send_command(keeper: Link, command: Command, output: int) -> None:

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
+from .pidfd import open_pidfd
+
 CAN_ADOPT = sys.platform == "linux"
 SWEEP_INTERVAL = 0.02  # Adopting an orphan raises no signal, so whoever is killing looks again.
 
@@ -68,14 +70,6 @@ def signal_group(group: int, signum: int) -> bool:
     except (ProcessLookupError, PermissionError):
         return False
     return True
-
-
-def open_pidfd(pid: int) -> int | None:
-    """Return a descriptor that will only ever mean this process, if one can be had."""
-    try:
-        return os.pidfd_open(pid)
-    except (AttributeError, OSError):
-        return None
 
 
 def _signal_if_child_of(parents: Collection[int], pid: int, signals: Iterable[int]) -> bool:

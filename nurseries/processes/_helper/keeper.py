@@ -8,6 +8,7 @@ import subprocess
 from contextlib import suppress
 
 from . import family, wire
+from .pidfd import open_pidfd
 from .wakeups import Wakeups
 from .wire import Kind
 
@@ -49,7 +50,7 @@ class Keeper:
             return None
         finally:
             os.close(output)
-        if (pidfd := family.open_pidfd(leader.pid)) is None:
+        if (pidfd := open_pidfd(leader.pid)) is None:
             self._report(Kind.STARTED, leader.pid)
         else:
             self._report(Kind.STARTED, leader.pid, pidfd)

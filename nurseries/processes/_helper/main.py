@@ -64,7 +64,7 @@ class Helper:
             for inherited in (self._host, *self._keepers.values(), *self._of_dead_keepers):
                 inherited.close()
             Keeper(link, helper_pid).serve()
-        except BaseException:
+        except Exception:
             sys.excepthook(*sys.exc_info())
         finally:
             os._exit(0)
