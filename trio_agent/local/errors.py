@@ -1,0 +1,2 @@
+class LocalModelError(Exception):
+    """A local model could not be set up or started. The message names the cause."""
