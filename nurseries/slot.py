@@ -13,6 +13,7 @@ from .groups import lone
 from .tasks import describe, leaves
 
 P = ParamSpec("P")
+JobFunction = Callable[["Job"], Awaitable[object]]
 logger = logging.getLogger("nurseries")
 
 UNWIND = 0.004
@@ -74,7 +75,7 @@ class Job:
             job._scope.stop()
             job = job._ahead
 
-    async def _work(self, run: Callable[["Job"], Awaitable[object]]) -> None:
+    async def _work(self, run: JobFunction) -> None:
         try:
             with self._scope:
                 await run(self)
@@ -108,28 +109,20 @@ class TaskSlot:
         """The newest job that has not ended, running or waiting."""
         return self._jobs[-1] if self._jobs else None
 
-    def enqueue(
-        self,
-        run: Callable[[Job], Awaitable[object]],
-        finish: Callable[[Job], Awaitable[object]],
-    ) -> Job:
+    def enqueue(self, run: JobFunction, finish: JobFunction, *, name: str | None = None) -> Job:
         """Start a job once those before it have ended.
 
         One that is stopped while it waits skips `run`, and still gets its `finish`.
         """
         job = Job(self._grace, self.latest)
-        self._nursery.start_soon(self._supervise, job, run, finish)
+        self._nursery.start_soon(self._supervise, job, run, finish, name)
         self._jobs.append(job)
         return job
 
-    def replace(
-        self,
-        run: Callable[[Job], Awaitable[object]],
-        finish: Callable[[Job], Awaitable[object]],
-    ) -> Job:
+    def replace(self, run: JobFunction, finish: JobFunction, *, name: str | None = None) -> Job:
         """Stop every job, and enqueue this one."""
         self.stop()
-        return self.enqueue(run, finish)
+        return self.enqueue(run, finish, name=name)
 
     def stop(self) -> None:
         """Ask every job to stop."""
@@ -144,10 +137,7 @@ class TaskSlot:
 
     @trio.lowlevel.enable_ki_protection
     async def _supervise(
-        self,
-        job: Job,
-        run: Callable[[Job], Awaitable[object]],
-        finish: Callable[[Job], Awaitable[object]],
+        self, job: Job, run: JobFunction, finish: JobFunction, name: str | None
     ) -> None:
         async with trio.open_nursery() as workers:
             try:
@@ -155,7 +145,7 @@ class TaskSlot:
                     await job._ahead.wait()
                     job._ahead = None
                 if not job.token.requested:
-                    workers.start_soon(job._work, run, name=run)
+                    workers.start_soon(job._work, run, name=name or run)
                     with job.token.move_on_after_stop(self._grace + UNWIND):
                         await job._returned.wait()
                 job.fence.closed = True

@@ -1,0 +1,33 @@
+"""The model protocol, and the Responses API as an implementation of it."""
+
+from .base import (
+    Completed,
+    Connection,
+    ItemAdded,
+    ItemDone,
+    Model,
+    ModelEvent,
+    Prompt,
+    RateLimitsReported,
+    ReasoningChunk,
+    TextChunk,
+    UsageReported,
+)
+from .responses import Responses
+from .retry import RetryPolicy
+
+__all__ = [
+    "Completed",
+    "Connection",
+    "ItemAdded",
+    "ItemDone",
+    "Model",
+    "ModelEvent",
+    "Prompt",
+    "RateLimitsReported",
+    "ReasoningChunk",
+    "Responses",
+    "RetryPolicy",
+    "TextChunk",
+    "UsageReported",
+]

@@ -1,0 +1,237 @@
+"""Streamed POST requests on httpx that leave nothing behind, wherever they are cancelled."""
+
+import functools
+import ssl
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from typing import Any, Protocol
+
+import httpcore
+import httpx
+import trio
+
+from ..protocol.errors import LimitReached, ModelError, StreamFailed, explain
+from .failures import classify_http
+
+MAX_RESPONSE_BYTES = 256 * 2**20
+MAX_ERROR_BYTES = 64 * 2**10
+ERROR_BODY_SECONDS = 5
+DRAIN_SECONDS = 0.05
+"""The wait for a body's end after its last event. Only a drained connection can be reused."""
+KEEP_ALIVE_SECONDS = 60
+UPLOAD_CHUNK_BYTES = 256 * 2**10
+
+_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+
+
+class Reader(Protocol):
+    """Takes one successful response."""
+
+    @property
+    def done(self) -> bool: ...
+
+    def start(self, headers: Mapping[str, str]) -> None: ...
+
+    def feed(self, chunk: bytes) -> bool:
+        """Return whether the chunk showed progress."""
+
+
+class Endpoint:
+    """Where requests go, and how long to wait for them."""
+
+    def __init__(
+        self,
+        base_url: str,
+        path: str,
+        *,
+        headers: Mapping[str, str],
+        query: Mapping[str, str],
+        ssl_context: ssl.SSLContext | None,
+        connect_timeout: float,
+        idle_timeout: float,
+        progress_timeout: float,
+    ) -> None:
+        try:
+            base = httpx.URL(base_url.strip())
+        except httpx.InvalidURL as error:
+            raise ValueError(f"The base URL is not valid: {error}") from error
+        if base.scheme not in ("http", "https") or not base.host:
+            raise ValueError(f"The base URL must start with http:// or https://, not {base_url!r}.")
+        for name, value in headers.items():
+            if not (name + value).isascii() or not (name + value).isprintable():
+                raise ValueError(f"The header {name!r} holds a line break or non-ASCII text.")
+        self.url = base.copy_with(path=base.path.rstrip("/") + path).copy_merge_params(query)
+        self.shown_url = str(self.url.copy_with(userinfo=b"", query=None))
+        self.headers = httpx.Headers({"host": self.url.netloc.decode()})
+        for name, value in headers.items():
+            self.headers[name] = value.strip()
+        self.ssl_context = ssl_context
+        self.timeouts = httpx.Timeout(idle_timeout, connect=connect_timeout).as_dict()
+        self.progress_timeout = progress_timeout
+
+
+class HttpLink:
+    """One session's connection. A pool shared by many sessions costs quadratic time."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._client: httpx.AsyncClient | None = None
+        self._opened: httpcore.AsyncNetworkStream | None = None
+
+    async def post(self, body: bytes, headers: Mapping[str, str], reader: Reader) -> None:
+        """Feed the response to `reader`. Raises a `ModelError`, or what `reader` raised."""
+        endpoint = self._endpoint
+        drained = False
+        try:
+            with trio.move_on_after(endpoint.progress_timeout) as scope:
+                response = await self._send(body, headers)
+                if not response.is_success:
+                    raise await _refusal(response)
+                reader.start(response.headers)
+                await _read(response, reader, scope, endpoint.progress_timeout)
+                drained = True
+        except httpx.RequestError as error:
+            if not reader.done:
+                raise self._translate(error) from error
+        finally:
+            if not drained:
+                await self.aclose()
+        if scope.cancelled_caught and not reader.done:
+            raise StreamFailed(
+                f"{endpoint.shown_url} made no progress for {endpoint.progress_timeout:g} s."
+            )
+
+    async def aclose(self) -> None:
+        """Close the socket at once. A later request opens a new one."""
+        # The pool loses track of a connection that is cancelled while it is being set up.
+        client, opened, self._client, self._opened = self._client, self._opened, None, None
+        with trio.move_on_after(0.002, shield=True):  # closing a socket waits for no peer
+            try:
+                if opened is not None:
+                    await opened.aclose()
+            finally:
+                if client is not None:
+                    await client.aclose()
+
+    async def _send(self, body: bytes, headers: Mapping[str, str]) -> httpx.Response:
+        endpoint = self._endpoint
+        if self._client is None:
+            self._client = httpx.AsyncClient(
+                verify=endpoint.ssl_context or await _default_tls(endpoint.url.scheme),
+                limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
+                trust_env=endpoint.url.host not in _LOOPBACK_HOSTS,
+            )
+        reused = True
+
+        async def trace(event: str, info: dict[str, Any]) -> None:
+            nonlocal reused
+            if event.endswith("connect_tcp.started"):
+                reused = False
+            elif event.endswith("connect_tcp.complete"):
+                self._opened = info["return_value"]
+
+        request = httpx.Request(
+            "POST",
+            endpoint.url,
+            headers=endpoint.headers,
+            stream=_Upload(body),
+            extensions={"timeout": endpoint.timeouts, "trace": trace},
+        )
+        request.headers.update({**headers, "content-length": str(len(body))})
+        try:
+            return await self._client.send(request, stream=True)
+        except (httpx.NetworkError, httpx.RemoteProtocolError):
+            if not reused:
+                raise
+        # The server closed the idle connection just as it was taken up: not worth a backoff.
+        return await self._client.send(request, stream=True)
+
+    def _translate(self, error: httpx.RequestError) -> ModelError:
+        url, timeouts = self._endpoint.shown_url, self._endpoint.timeouts
+        cause: BaseException = error
+        while (deeper := cause.__cause__ or cause.__context__) is not None:
+            cause = deeper
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return ModelError(f"The certificate of {url} is not trusted: {cause.verify_message}.")
+        if isinstance(error, httpx.ConnectTimeout):
+            return StreamFailed(f"No connection to {url} within {timeouts['connect']:g} s.")
+        if isinstance(error, httpx.TimeoutException):
+            return StreamFailed(f"{url} was silent for {timeouts['read']:g} s.")
+        if isinstance(error, httpx.ConnectError):
+            return StreamFailed(f"Cannot connect to {url}: {explain(cause)}.")
+        return StreamFailed(f"The connection to {url} broke: {str(cause).rstrip('.')}.")
+
+
+async def _read(
+    response: httpx.Response, reader: Reader, scope: trio.CancelScope, patience: float
+) -> None:
+    def take(chunk: bytes) -> None:
+        if response.num_bytes_downloaded > MAX_RESPONSE_BYTES:
+            raise LimitReached(f"The response is over {MAX_RESPONSE_BYTES >> 20} MiB.")
+        if reader.feed(chunk):
+            scope.relative_deadline = DRAIN_SECONDS if reader.done else patience
+
+    await _each_chunk(response, take)
+
+
+async def _refusal(response: httpx.Response) -> ModelError:
+    body = bytearray()
+
+    def take(chunk: bytes) -> None:
+        body.extend(chunk)
+        if len(body) > MAX_ERROR_BYTES:
+            scope.cancel()
+
+    # If the body stalls or breaks, the status still tells the cause.
+    with trio.move_on_after(ERROR_BODY_SECONDS) as scope, suppress(httpx.RequestError):
+        await _each_chunk(response, take)
+    return classify_http(response.status_code, response.headers, bytes(body))
+
+
+async def _each_chunk(response: httpx.Response, take: Callable[[bytes], None]) -> None:
+    # Leaving the loop would strand six nested generators for the collector to close.
+    # A cancellation rises from the innermost one, and ends them all.
+    failure = None
+    with trio.CancelScope() as scope:
+        async for chunk in response.aiter_bytes():
+            if failure is None:
+                try:
+                    take(chunk)
+                except Exception as error:
+                    failure = error
+                    scope.cancel()
+    if failure is not None:
+        raise failure
+
+
+class _Upload(httpx.AsyncByteStream):
+    """Sends a large body in pieces, so encrypting it never holds up the event loop.
+
+    It is no generator, since httpcore would drop one unclosed when cancelled.
+    """
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+        self._sent = 0
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        self._sent = 0
+        return self
+
+    async def __anext__(self) -> bytes:
+        chunk = self._body[self._sent : self._sent + UPLOAD_CHUNK_BYTES]
+        if not chunk:
+            raise StopAsyncIteration
+        self._sent += len(chunk)
+        return chunk
+
+
+async def _default_tls(scheme: str) -> ssl.SSLContext:
+    if scheme == "http":
+        return _context_without_roots()
+    return await trio.to_thread.run_sync(_context_with_roots, abandon_on_cancel=True)
+
+
+# Loading the root certificates takes 20 ms, so every session shares the result.
+_context_with_roots = functools.cache(httpx.create_ssl_context)
+_context_without_roots = functools.cache(lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))

@@ -1,0 +1,140 @@
+"""The Responses API over server-sent events."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from ..protocol.errors import AuthenticationFailed, ModelError
+from .base import Connection, OnEvent, Prompt, RateLimitsReported
+from .headers import rate_limits
+from .responses_events import ResponseDecoder
+from .responses_request import RequestEncoder
+from .retry import RetryPolicy
+from .sse import SseDecoder
+
+if TYPE_CHECKING:
+    from .http import HttpLink
+
+OPENAI_URL = "https://api.openai.com/v1"
+TURN_STATE = "x-codex-turn-state"
+
+
+class Responses:
+    """A model behind `POST <base_url>/responses`.
+
+    `base_url` and `api_key` default to `OPENAI_BASE_URL` and `OPENAI_API_KEY`; pass
+    `api_key=""` to send none. A request fails, and is retried, after `idle_timeout` seconds
+    without a byte or `progress_timeout` seconds of nothing but keep-alives.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
+        retry: RetryPolicy | None = None,
+        connect_timeout: float = 15,
+        idle_timeout: float = 300,
+        progress_timeout: float = 900,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        from .http import Endpoint  # here, so that neither `import` nor a turn waits for httpx
+
+        self.name = name
+        self.retry = retry or RetryPolicy()
+        self._api_key = (
+            os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key
+        ).strip()
+        self._endpoint = Endpoint(
+            base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL,
+            "/responses",
+            headers={
+                "accept": "text/event-stream",
+                "content-type": "application/json",
+                "user-agent": "trio-agent",
+                **({"authorization": f"Bearer {self._api_key}"} if self._api_key else {}),
+                **(headers or {}),
+            },
+            query=query or {},
+            ssl_context=ssl_context,
+            connect_timeout=connect_timeout,
+            idle_timeout=idle_timeout,
+            progress_timeout=progress_timeout,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Responses {self.name!r} at {self._endpoint.shown_url}>"
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Connection]:
+        from .http import HttpLink
+
+        endpoint = self._endpoint
+        if endpoint.shown_url.startswith(OPENAI_URL) and "authorization" not in endpoint.headers:
+            raise AuthenticationFailed(
+                "There is no API key. Set OPENAI_API_KEY, or name another server in "
+                "OPENAI_BASE_URL."
+            )
+        async with aclosing(HttpLink(endpoint)) as link:
+            yield _SseConnection(link, self._api_key)
+
+
+class _SseConnection:
+    def __init__(self, link: "HttpLink", api_key: str) -> None:
+        self._link = link
+        self._api_key = api_key
+        self._encoder = RequestEncoder()
+        self._turn_id = ""
+        self._turn_headers: dict[str, str] = {}
+
+    async def stream(self, prompt: Prompt, on_event: OnEvent) -> None:
+        if prompt.turn_id != self._turn_id:
+            self._turn_id, self._turn_headers = prompt.turn_id, {}
+        body = await self._encoder.encode(prompt)
+        try:
+            await self._link.post(body, self._turn_headers, SseReader(on_event, self._turn_headers))
+        except ModelError as error:
+            error.redact(self._api_key)
+            model, plain_models = prompt.settings.model, self._encoder.plain_models
+            if "Encrypted content is not supported" not in error.message or model in plain_models:
+                raise
+            plain_models.add(model)  # only a refusal tells which models cannot reason
+            await self.stream(prompt, on_event)
+
+
+class SseReader:
+    """Turns one HTTP response into model events."""
+
+    def __init__(self, on_event: OnEvent, turn_headers: dict[str, str]) -> None:
+        self._on_event = on_event
+        self._turn_headers = turn_headers
+        self._sse = SseDecoder()
+        self._decoder = ResponseDecoder(on_event)
+
+    @property
+    def done(self) -> bool:
+        return self._decoder.completed
+
+    def start(self, headers: Mapping[str, str]) -> None:
+        headers = dict(headers.items())  # each look-up in httpx's headers is a scan
+        content_type = headers.get("content-type", "")
+        if content_type.startswith(("text/html", "application/json")):
+            raise ModelError(
+                f"The server answered with {content_type} instead of an event stream. "
+                "Check the base URL, which usually ends in /v1."
+            )
+        if (state := headers.get(TURN_STATE)) and state.isascii():
+            self._turn_headers.setdefault(TURN_STATE, state)  # keeps a turn on one backend
+        if limits := rate_limits(headers):
+            self._on_event(RateLimitsReported(limits))
+
+    def feed(self, chunk: bytes) -> bool:
+        progress = False
+        for data in self._sse.feed(chunk):
+            progress |= self._decoder.feed(data)
+        return progress

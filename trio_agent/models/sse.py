@@ -1,0 +1,49 @@
+"""Server-sent events: bytes in, the data of each event out."""
+
+from codecs import BOM_UTF8
+
+from ..protocol.errors import LimitReached
+
+MAX_EVENT_BYTES = 32 * 2**20
+
+
+class SseDecoder:
+    """Only CR and LF end a line. An event that the stream's end cuts off is never returned."""
+
+    def __init__(self) -> None:
+        self._line: list[bytes] = []
+        self._data: list[bytes] = []
+        self._unfinished_bytes = 0
+        self._after_cr = False
+        self._first_line = True
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if not chunk:
+            return []
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, rest = chunk.split(b"\n")
+        self._unfinished_bytes += len(chunk)
+        if lines:
+            lines[0] = b"".join((*self._line, lines[0]))
+            self._line.clear()
+            if self._first_line:
+                lines[0] = lines[0].removeprefix(BOM_UTF8)
+                self._first_line = False
+        self._line.append(rest)
+
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].removeprefix(b" "))
+            elif not line:
+                self._unfinished_bytes = 0
+                if data := b"\n".join(self._data):
+                    events.append(data)
+                self._data.clear()
+        if self._unfinished_bytes > MAX_EVENT_BYTES:
+            raise LimitReached(f"The server sent an event of over {MAX_EVENT_BYTES >> 20} MiB.")
+        return events

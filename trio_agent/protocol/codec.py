@@ -1,0 +1,45 @@
+"""Events, items and records as JSON values, each tagged with its `type`."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_unstructure_fn
+
+from .errors import AgentError
+from .events import Event
+from .records import Record
+
+Json = dict[str, Any]
+
+_RECORD_TYPES: dict[str, type[Record]] = {kind.type: kind for kind in get_args(Record)}
+
+converter = cattrs.Converter(detailed_validation=False)
+
+
+@converter.register_unstructure_hook_factory(lambda kind: attrs.has(kind) and hasattr(kind, "type"))
+def _tagged(kind: Any) -> Callable[[object], Json]:
+    fields = make_dict_unstructure_fn(kind, converter)
+    return lambda value: {"type": kind.type, **fields(value)}
+
+
+@converter.register_unstructure_hook
+def _error_to_json(error: AgentError) -> Json:
+    return {"code": error.code, "message": error.message}
+
+
+@converter.register_structure_hook
+def _error_from_json(data: Json, _: type) -> AgentError:
+    return AgentError.by_code.get(data["code"], AgentError)(data["message"])
+
+
+def to_json(value: Event | Record) -> Json:
+    """An event or a record as plain dicts, lists, strings and numbers."""
+    data: Json = converter.unstructure(value)
+    return data
+
+
+def record_from_json(data: Json) -> Record:
+    """The reverse of `to_json`. Raises `KeyError`, `TypeError` or `ValueError` on other data."""
+    return converter.structure(data, _RECORD_TYPES[data["type"]])

@@ -1,0 +1,217 @@
+"""What a session tells its subscribers."""
+
+from collections.abc import Callable
+from typing import ClassVar, Literal
+
+import attrs
+
+from .errors import AgentError
+from .items import ToolOutput, UserMessage, VisibleItem
+from .settings import Settings
+from .text import well_formed
+from .usage import RateLimit, Usage
+
+AbortReason = Literal["interrupted", "replaced"]
+
+MERGED_DELTA_CHARS = 4096
+"""Deltas stop merging at this size, so merging stays linear and a backlog stays bounded."""
+
+
+@attrs.frozen(kw_only=True)
+class _OfTurn:
+    turn_id: str
+
+    @property
+    def submission_id(self) -> str:
+        """The submission that caused this event."""
+        return self.turn_id
+
+
+@attrs.frozen(kw_only=True)
+class _OfItem(_OfTurn):
+    item: VisibleItem
+
+    @property
+    def submission_id(self) -> str:
+        return self.item.id if isinstance(self.item, UserMessage) else self.turn_id
+
+
+@attrs.frozen(kw_only=True)
+class _Ending(_OfTurn):
+    last_message: str | None = None
+    usage: Usage = Usage()
+    tool_calls: int = 0
+    duration: float = 0.0
+    """Seconds since the turn started."""
+
+
+@attrs.frozen(kw_only=True)
+class _OfSession:
+    submission_id: str | None = None
+    turn_id: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class TurnStarted(_OfTurn):
+    type: ClassVar[Literal["turn_started"]] = "turn_started"
+    kind: str = "regular"
+    model: str = attrs.field(converter=well_formed)
+
+
+@attrs.frozen(kw_only=True)
+class ItemStarted(_OfItem):
+    type: ClassVar[Literal["item_started"]] = "item_started"
+
+
+@attrs.frozen(kw_only=True)
+class ItemCompleted(_OfItem):
+    type: ClassVar[Literal["item_completed"]] = "item_completed"
+    output: ToolOutput | None = None
+    """Set when the item is a tool call."""
+
+
+@attrs.frozen(kw_only=True)
+class TextDelta(_OfTurn):
+    type: ClassVar[Literal["text_delta"]] = "text_delta"
+    item_id: str
+    text: str
+
+
+@attrs.frozen(kw_only=True)
+class ReasoningDelta(_OfTurn):
+    type: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
+    item_id: str
+    text: str
+    part: Literal["summary", "content"] = "summary"
+    index: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class ToolOutputDelta(_OfTurn):
+    """Output of a call that is still running. `item_id` is the call's id."""
+
+    type: ClassVar[Literal["tool_output_delta"]] = "tool_output_delta"
+    item_id: str
+    text: str
+
+
+@attrs.frozen(kw_only=True)
+class ToolProgress(_OfTurn):
+    """A running tool's word to the user. The model does not see it."""
+
+    type: ClassVar[Literal["tool_progress"]] = "tool_progress"
+    item_id: str
+    message: str = attrs.field(converter=well_formed)
+
+
+@attrs.frozen(kw_only=True)
+class StreamError(_OfTurn):
+    """A request failed, and will be sent again after `delay` seconds."""
+
+    type: ClassVar[Literal["stream_error"]] = "stream_error"
+    error: AgentError
+    attempt: int
+    delay: float
+
+
+@attrs.frozen(kw_only=True)
+class RateLimitsUpdated(_OfTurn):
+    type: ClassVar[Literal["rate_limits"]] = "rate_limits"
+    limits: tuple[RateLimit, ...]
+
+
+@attrs.frozen(kw_only=True)
+class RawResponseCompleted(_OfTurn):
+    """One request is answered. The turn may go on."""
+
+    type: ClassVar[Literal["raw_response_completed"]] = "raw_response_completed"
+    response_id: str = attrs.field(converter=well_formed)
+
+
+@attrs.frozen(kw_only=True)
+class TokenCount(_OfTurn):
+    type: ClassVar[Literal["token_count"]] = "token_count"
+    last: Usage
+    """Of the latest response."""
+    total: Usage
+    """Of the whole thread."""
+
+
+@attrs.frozen(kw_only=True)
+class TurnComplete(_Ending):
+    """The turn ran to its end, or failed with `error`."""
+
+    type: ClassVar[Literal["turn_complete"]] = "turn_complete"
+    error: AgentError | None = None
+
+
+@attrs.frozen(kw_only=True)
+class TurnAborted(_Ending):
+    type: ClassVar[Literal["turn_aborted"]] = "turn_aborted"
+    reason: AbortReason
+
+
+@attrs.frozen(kw_only=True)
+class ErrorEvent(_OfSession):
+    """A turn failed, or (with no `turn_id`) a submission was refused."""
+
+    type: ClassVar[Literal["error"]] = "error"
+    error: AgentError
+
+
+@attrs.frozen(kw_only=True)
+class WarningEvent(_OfSession):
+    type: ClassVar[Literal["warning"]] = "warning"
+    message: str = attrs.field(converter=well_formed)
+
+
+@attrs.frozen(kw_only=True)
+class SettingsChanged(_OfSession):
+    type: ClassVar[Literal["settings_changed"]] = "settings_changed"
+    settings: Settings
+
+
+@attrs.frozen(kw_only=True)
+class ShutdownComplete(_OfSession):
+    """The session's last event."""
+
+    type: ClassVar[Literal["shutdown_complete"]] = "shutdown_complete"
+
+
+Delta = TextDelta | ReasoningDelta | ToolOutputDelta
+TerminalEvent = TurnComplete | TurnAborted
+Event = (
+    TurnStarted
+    | ItemStarted
+    | ItemCompleted
+    | Delta
+    | ToolProgress
+    | StreamError
+    | RateLimitsUpdated
+    | RawResponseCompleted
+    | TokenCount
+    | TerminalEvent
+    | ErrorEvent
+    | WarningEvent
+    | SettingsChanged
+    | ShutdownComplete
+)
+Emit = Callable[[Event], None]
+
+
+def merge_deltas(earlier: Event, later: Event) -> Event | None:
+    """One delta that stands for two, if they continue the same text."""
+    if (
+        isinstance(earlier, Delta)
+        and isinstance(later, Delta)
+        and len(earlier.text) < MERGED_DELTA_CHARS
+        and _destination(earlier) == _destination(later)
+    ):
+        return attrs.evolve(earlier, text=earlier.text + later.text)
+    return None
+
+
+def _destination(delta: Delta) -> object:
+    if isinstance(delta, ReasoningDelta):
+        return delta.item_id, delta.part, delta.index
+    return delta.item_id

@@ -1,0 +1,85 @@
+"""What a thread's history is made of."""
+
+import os
+from typing import ClassVar, Literal
+
+import attrs
+
+from .text import well_formed
+
+ToolStatus = Literal["completed", "failed", "interrupted", "unknown"]
+Phase = Literal["commentary", "final_answer"]
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def _all_well_formed(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(well_formed, texts))
+
+
+@attrs.frozen(kw_only=True)
+class UserMessage:
+    """A turn's input or a steer. Its id is that of its submission."""
+
+    type: ClassVar[Literal["user_message"]] = "user_message"
+    id: str
+    text: str = attrs.field(converter=well_formed)
+    client_id: str | None = attrs.field(
+        default=None, converter=attrs.converters.optional(well_formed)
+    )
+
+
+@attrs.frozen(kw_only=True)
+class AgentMessage:
+    type: ClassVar[Literal["agent_message"]] = "agent_message"
+    id: str
+    text: str = attrs.field(converter=well_formed)
+    phase: Phase | None = None
+    partial: bool = False
+    """The stream ended inside this message; `text` is what had been streamed."""
+
+
+@attrs.frozen(kw_only=True)
+class Reasoning:
+    type: ClassVar[Literal["reasoning"]] = "reasoning"
+    id: str
+    summary: tuple[str, ...] = attrs.field(default=(), converter=_all_well_formed)
+    content: tuple[str, ...] = attrs.field(default=(), converter=_all_well_formed)
+    encrypted_content: str | None = attrs.field(
+        default=None, converter=attrs.converters.optional(well_formed)
+    )
+
+
+@attrs.frozen(kw_only=True)
+class ToolCall:
+    type: ClassVar[Literal["tool_call"]] = "tool_call"
+    id: str
+    name: str
+    arguments: str = attrs.field(converter=well_formed)
+    """As the model wrote them: JSON, unless the call is freeform or the model slipped."""
+    freeform: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class ToolOutput:
+    type: ClassVar[Literal["tool_output"]] = "tool_output"
+    call_id: str
+    text: str = attrs.field(converter=well_formed)
+    status: ToolStatus = "completed"
+    freeform: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Notice:
+    """The runtime's own word to the model, such as the marker of an interrupt."""
+
+    type: ClassVar[Literal["notice"]] = "notice"
+    kind: str
+    text: str = attrs.field(converter=well_formed)
+
+
+Item = UserMessage | AgentMessage | Reasoning | ToolCall | ToolOutput | Notice
+VisibleItem = UserMessage | AgentMessage | Reasoning | ToolCall
+"""The items that get `ItemStarted` and `ItemCompleted` events."""

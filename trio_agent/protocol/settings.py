@@ -1,0 +1,89 @@
+"""What can be chosen for a session, and the bounds on those choices."""
+
+import math
+from collections.abc import Collection
+from typing import Any, Literal, get_args
+
+import attrs
+from attrs.validators import in_, instance_of, optional
+
+from .errors import ConstraintViolation
+
+SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
+SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)
+
+_optional_text = optional(instance_of(str))
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """Choices that can change between turns. `None` leaves a choice as it is."""
+
+    model: str | None = attrs.field(default=None, validator=_optional_text)
+    instructions: str | None = attrs.field(default=None, validator=_optional_text)
+    reasoning_effort: str | None = attrs.field(default=None, validator=_optional_text)
+    reasoning_summary: str | None = attrs.field(default=None, validator=_optional_text)
+    parallel_tool_calls: bool | None = attrs.field(
+        default=None, validator=optional(instance_of(bool))
+    )
+    sandbox_mode: SandboxMode | None = attrs.field(
+        default=None, validator=optional(in_(SANDBOX_MODES))
+    )
+
+    def updated(self, changes: "Settings") -> "Settings":
+        chosen = attrs.asdict(changes, filter=lambda _, value: value is not None)
+        return attrs.evolve(self, **chosen)
+
+
+def _choices(values: Collection[str] | None) -> frozenset[str] | None:
+    if isinstance(values, str):
+        raise TypeError(f"A constraint is a collection of values: write [{values!r}].")
+    return None if values is None else frozenset(values)
+
+
+@attrs.frozen(kw_only=True)
+class Constraints:
+    """The values that each setting may take for the session's life. `None` allows any."""
+
+    model: frozenset[str] | None = attrs.field(default=None, converter=_choices)
+    reasoning_effort: frozenset[str] | None = attrs.field(default=None, converter=_choices)
+    sandbox_mode: frozenset[str] | None = attrs.field(default=None, converter=_choices)
+
+    def check(self, settings: Settings) -> None:
+        for name, allowed in attrs.asdict(self, recurse=False).items():
+            value = getattr(settings, name)
+            if allowed is not None and value is not None and value not in allowed:
+                raise ConstraintViolation(
+                    f"{name} cannot be {value!r} in this session. Allowed: {sorted(allowed)}."
+                )
+
+
+def positive(_: object, field: "attrs.Attribute[Any]", value: float) -> None:
+    """An attrs validator for sizes and waits."""
+    if not 0 < value < math.inf:
+        raise ValueError(f"{field.name} must be a number above 0, not {value!r}.")
+
+
+def not_negative(_: object, field: "attrs.Attribute[Any]", value: float) -> None:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{field.name} must be a number from 0 up, not {value!r}.")
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """Bounds on a session's loops, waits and buffers. Times are in seconds."""
+
+    grace: float = attrs.field(default=0.1, validator=not_negative)
+    """From an interrupt until whatever still runs is cancelled."""
+    steps: int = attrs.field(default=1000, validator=positive)
+    """Requests in one turn, not counting retries."""
+    calls_per_step: int = attrs.field(default=256, validator=positive)
+    input_chars: int = attrs.field(default=1_048_576, validator=positive)
+    pending_inputs: int = attrs.field(default=1000, validator=positive)
+    """Steers that the turn has not yet taken up."""
+    tool_output_chars: int = attrs.field(default=40_000, validator=positive)
+    """How much of one tool output the model sees: its head and its tail."""
+    unread_events: int = attrs.field(default=100_000, validator=positive)
+    """How far a subscriber or a turn's reader may fall behind."""
+    store_wait: float = attrs.field(default=5.0, validator=positive)
+    """How long a normal ending, or closing the session, waits for the store."""

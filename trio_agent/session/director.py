@@ -1,0 +1,149 @@
+"""What each op does. Every handler is synchronous, so none can hold up an interrupt."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+import trio
+
+from ..protocol.errors import (
+    ActiveTurnNotSteerable,
+    InvalidInput,
+    NoActiveTurn,
+    SessionClosed,
+    TurnActive,
+)
+from ..protocol.events import SettingsChanged
+from ..protocol.items import UserMessage
+from ..protocol.ops import Interrupt, Shutdown, Submission, ThreadSettings, UserInput
+from ..protocol.settings import Constraints, Settings
+from ..tasks import RegularTask, SessionTask
+from ..turn import TurnContext
+from .lifecycle import LiveTurn
+from .services import Services
+
+
+class Director:
+    """Holds the thread's settings, and decides which turn an op is for.
+
+    A handler that refuses raises an `AgentError`, and has changed nothing.
+    """
+
+    def __init__(self, services: Services, settings: Settings, constraints: Constraints) -> None:
+        self.settings = settings
+        self.closing = trio.Event()
+        self.closed_by: str | None = None
+        self._services = services
+        self._constraints = constraints
+        self._latest: LiveTurn | None = None
+
+    @property
+    def active(self) -> LiveTurn | None:
+        """The newest turn that has not ended. Any before it are on their way out."""
+        latest = self._latest  # read once, since other threads ask too
+        return latest if latest is not None and latest.result is None else None
+
+    def handle(self, submission: Submission) -> None:
+        self.check_open()
+        match submission.op:
+            case UserInput(expected_turn_id=None) as op if self._unsettled() is None:
+                self.start(submission, op)
+            case UserInput() as op:
+                self._steer(submission, op)
+            case Interrupt(turn_id):
+                self._interrupt(turn_id)
+            case ThreadSettings(changes):
+                self._apply(self._checked(changes), submission)
+            case Shutdown():
+                self.closed_by = submission.id
+                self.shut_down()
+            case other:
+                raise InvalidInput(f"{other!r} is not an op. To send text, use UserInput(text).")
+
+    def check_open(self) -> None:
+        if self.closing.is_set():
+            raise SessionClosed("The session is closed. Open another with resume= to go on.")
+
+    def start(self, submission: Submission, op: UserInput) -> LiveTurn:
+        """Start a regular turn, once any turn that is ending has ended."""
+        if (active := self._unsettled()) is not None:
+            raise TurnActive(f"Turn {active.id} is running. Wait for it, steer it or interrupt it.")
+        settings, message = self._checked(op.settings), self._message(submission, op)
+        schema = _json_copy(op.output_schema)
+        self._apply(settings, submission)
+        turn = self.spawn(
+            RegularTask(), submission.id, output_schema=schema, trace=submission.trace
+        )
+        turn.inbox.put(message)
+        return turn
+
+    def spawn(self, task: SessionTask, turn_id: str, **extras: Any) -> LiveTurn:
+        """Start a task in place of the active one. The slot holds it until that has ended."""
+        context = TurnContext(
+            thread_id=self._services.thread_id,
+            turn_id=turn_id,
+            settings=self.settings,
+            limits=self._services.limits,
+            **extras,
+        )
+        replaced, self._latest = self._unsettled(), LiveTurn(task, context, self._services)
+        if replaced is not None:
+            replaced.stop("replaced")
+        return self._latest
+
+    def shut_down(self) -> None:
+        self.closing.set()
+        if (turn := self.active) is not None:
+            turn.stop("interrupted")
+
+    def _steer(self, submission: Submission, op: UserInput) -> None:
+        settings, message = self._checked(op.settings), self._message(submission, op)
+        turn = self._expect(self._unsettled(), op.expected_turn_id)
+        if turn.task.kind != RegularTask.kind:
+            raise ActiveTurnNotSteerable(f"A {turn.task.kind} turn is running, and takes no input.")
+        turn.inbox.put(message)
+        self._apply(settings, submission)
+
+    def _interrupt(self, turn_id: str | None) -> None:
+        self._expect(self.active, turn_id).stop("interrupted")
+
+    def _unsettled(self) -> LiveTurn | None:
+        return None if self._latest is None or self._latest.settled else self._latest
+
+    def _expect(self, turn: LiveTurn | None, turn_id: str | None) -> LiveTurn:
+        if turn is None:
+            raise NoActiveTurn(
+                f"Turn {turn_id} is not active." if turn_id else "No turn is active."
+            )
+        if turn_id not in (None, turn.id):
+            raise NoActiveTurn(f"Turn {turn_id} is not active; turn {turn.id} is.")
+        return turn
+
+    def _message(self, submission: Submission, op: UserInput) -> UserMessage:
+        limit = self._services.limits.input_chars
+        if len(op.text) > limit:
+            raise InvalidInput(
+                f"The input has {len(op.text):,} characters, over the limit of {limit:,}."
+            )
+        if not op.text.strip():
+            raise InvalidInput("The input is empty.")
+        return UserMessage(id=submission.id, text=op.text, client_id=submission.client_message_id)
+
+    def _checked(self, changes: Settings | None) -> Settings:
+        if changes is None:
+            return self.settings
+        settings = self.settings.updated(changes)
+        self._constraints.check(settings)
+        return settings
+
+    def _apply(self, settings: Settings, cause: Submission) -> None:
+        if settings != self.settings:
+            self.settings = settings
+            self._services.bus.publish(SettingsChanged(submission_id=cause.id, settings=settings))
+
+
+def _json_copy(schema: Mapping[str, Any] | None) -> Any:
+    try:
+        return orjson.loads(orjson.dumps(schema, default=dict))
+    except TypeError as error:
+        raise InvalidInput(f"The output schema is not JSON: {error}.") from error

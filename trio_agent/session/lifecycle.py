@@ -1,0 +1,186 @@
+"""A turn from its start to its one ending."""
+
+import logging
+
+import attrs
+import trio
+
+from nurseries import Broadcast, Job, open_lone_nursery
+from nurseries.slot import UNWIND
+
+from ..history import TURN_ABORTED
+from ..protocol.errors import AgentError, SessionClosed, TaskCrashed, explain
+from ..protocol.events import (
+    AbortReason,
+    ErrorEvent,
+    Event,
+    RateLimitsUpdated,
+    TerminalEvent,
+    TurnAborted,
+    TurnComplete,
+    TurnStarted,
+    WarningEvent,
+    merge_deltas,
+)
+from ..tasks import SessionTask, TaskContext
+from ..turn import Inbox, Sampler, Steps, Transcript, TurnContext
+from .result import TurnResult
+from .services import Services
+
+logger = logging.getLogger("trio_agent")
+
+ABORT_OVERRUN = UNWIND + 0.003
+"""How far past the grace period an abort waits for the store. Timers round up, and the
+promise is 10 ms."""
+
+
+class LiveTurn:
+    """Puts a task in the slot. Completion, failure and abort all end in `_finish`."""
+
+    def __init__(self, task: SessionTask, context: TurnContext, services: Services) -> None:
+        self.id = context.turn_id
+        self.task = task
+        self.events = Broadcast[Event](limit=context.limits.unread_events, merge=merge_deltas)
+        self.settled = False
+        """The outcome is decided, and the turn takes no more input."""
+        self.result: TurnResult | None = None
+        self._context = context
+        self._services = services
+        self._abort_reason: AbortReason | None = None
+        self._started_at: float | None = None
+        self._warnings: list[str] = []
+        self.job = services.slot.enqueue(self._run, self._finish, name=task.span_name)
+        guard = self.job.fence.guard
+        self._transcript = Transcript(self.id, guard(services.record), guard(self._emit))
+        self.inbox = Inbox(self._transcript, context.limits.pending_inputs)
+
+    def stop(self, reason: AbortReason) -> None:
+        """Begin the abort. If the outcome is settled, this only hurries the ending."""
+        if not self.settled:
+            self.settled, self._abort_reason = True, reason
+        self.job.stop()
+
+    async def wait(self) -> TurnResult:
+        await self.job.wait()
+        if self.result is None:
+            raise SessionClosed("The session crashed before this turn could end.")
+        return self.result
+
+    async def _run(self, job: Job) -> None:
+        self._begin()
+        services = self._services
+        sampler = Sampler(
+            connection=services.connection,
+            retry=services.retry,
+            history=services.history,
+            transcript=self._transcript,
+            token=job.token,
+            flush=services.writer.flush,
+        )
+        async with open_lone_nursery() as nursery:
+            context = TaskContext(
+                turn=self._context,
+                token=job.token,
+                nursery=nursery,
+                transcript=self._transcript,
+                inbox=self.inbox,
+                steps=Steps(self._context, lambda: services.router),
+                sampler=sampler,
+            )
+            try:
+                await self.task.run(context)
+            finally:
+                self.settled = True
+            nursery.cancel_scope.cancel()
+
+    def _begin(self) -> float:
+        if self._started_at is None:
+            self._started_at = trio.current_time()
+            model = self._context.settings.model or ""
+            started = TurnStarted(turn_id=self.id, kind=self.task.kind, model=model)
+            self._services.record(started)
+            self._emit(started)
+        return self._started_at
+
+    async def _finish(self, job: Job) -> None:
+        writer, limits = self._services.writer, self._context.limits
+        with job.fence.lifted():
+            ending = self._wind_up(job)
+        self._services.record(ending)
+        with (
+            trio.move_on_after(limits.store_wait),
+            job.token.move_on_after_stop(limits.grace + ABORT_OVERRUN),
+        ):
+            await writer.flush()
+        if problem := writer.problem:
+            with job.fence.lifted():
+                self._transcript.warn(
+                    f"The store is failing, so this turn is not stored yet: {problem}. "
+                    "Writing goes on in the background."
+                )
+        self.result = TurnResult(
+            ending=ending,
+            warnings=tuple(self._warnings),
+            expects_json=self._context.output_schema is not None,
+        )
+        self._emit(ending)
+        self.events.close()
+        writer.sync_soon()
+
+    def _wind_up(self, job: Job) -> TerminalEvent:
+        """Close what the task left open, in one synchronous step."""
+        transcript, started_at = self._transcript, self._begin()
+        if job.error is not None and not isinstance(job.error, Exception):
+            self._abort_reason = "interrupted"  # by KeyboardInterrupt, which the slot passes on
+        self.settled = True
+        if job.stragglers:
+            transcript.warn(
+                "Code that would not stop is still running, cut off from the thread: "
+                + ", ".join(job.stragglers)
+            )
+        transcript.end_step()
+        self.inbox.admit()
+
+        ending: TerminalEvent
+        if self._abort_reason is not None:
+            self._abort_task(job.error)
+            transcript.add(TURN_ABORTED)
+            ending = TurnAborted(turn_id=self.id, reason=self._abort_reason)
+        else:
+            error = None if job.error is None else self._as_turn_error(job.error)
+            if error is not None:
+                transcript.emit(ErrorEvent(submission_id=self.id, turn_id=self.id, error=error))
+            ending = TurnComplete(turn_id=self.id, error=error)
+        return attrs.evolve(
+            ending,
+            last_message=transcript.last_message,
+            usage=transcript.usage,
+            tool_calls=transcript.tool_calls,
+            duration=trio.current_time() - started_at,
+        )
+
+    def _abort_task(self, run_error: BaseException | None) -> None:
+        errors = [run_error] if isinstance(run_error, Exception) else []
+        try:
+            self.task.abort(self._transcript)
+        except Exception as error:
+            errors.append(error)
+        self._transcript.end_step()
+        for each in errors:
+            self._transcript.warn(f"{self.task.span_name} failed as it stopped: {explain(each)}")
+
+    def _as_turn_error(self, error: BaseException) -> AgentError:
+        if isinstance(error, AgentError):
+            return error
+        crash = TaskCrashed(f"{self.task.span_name} failed with {explain(error)}")
+        crash.__cause__ = error
+        return crash
+
+    def _emit(self, event: Event) -> None:
+        if isinstance(event, WarningEvent):
+            self._warnings.append(event.message)
+            logger.warning("%s", event.message)
+        elif isinstance(event, RateLimitsUpdated):
+            self._services.rate_limits = event.limits
+        self.events.publish(event)
+        self._services.bus.publish(event)

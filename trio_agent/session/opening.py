@@ -1,0 +1,180 @@
+"""Opening a session, and taking it down in the right order."""
+
+import logging
+import uuid
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import attrs
+import trio
+
+from nurseries import Broadcast, TaskSlot, open_lone_nursery, open_sheltered_nursery
+from nurseries.processes import open_spawner
+
+from ..history import History, closing_records
+from ..models import Model
+from ..protocol.errors import StoreError
+from ..protocol.events import Event, ShutdownComplete, WarningEvent, merge_deltas
+from ..protocol.items import Item
+from ..protocol.records import Record
+from ..protocol.settings import Constraints, Limits, Settings
+from ..store import FileStore, Store, StoreWriter, ThreadLog
+from ..tools import Tool, ToolRouter, Workspace
+from ..tools.command import command_tool
+from .director import Director
+from .reactor import Reactor
+from .services import Services
+from .session import Session
+
+logger = logging.getLogger("trio_agent")
+
+RECORDS_PER_SLICE = 1000
+
+
+@asynccontextmanager
+async def open_session(
+    model: Model,
+    *,
+    tools: Iterable[Tool] = (),
+    instructions: str | None = None,
+    store: Store | None = None,
+    resume: str | None = None,
+    workspace: Workspace | None = None,
+    settings: Settings | None = None,
+    constraints: Constraints | None = None,
+    limits: Limits | None = None,
+) -> AsyncIterator[Session]:
+    """Open a new thread, or the stored one whose id is `resume`.
+
+    `store` defaults to `FileStore()`. With a `workspace`, the model can run commands in it.
+
+    Leaving the block, by its end, an error or a cancellation, aborts the active turn as an
+    interrupt would. It then waits for the store, and for any straggler. The block's exception
+    comes out as itself. If there is none and records could not be stored, this raises
+    `StoreError`.
+    """
+    initial = Settings(
+        model=model.name,
+        instructions=instructions,
+        sandbox_mode=workspace.sandbox_mode if workspace else None,
+    ).updated(settings or Settings())
+    constraints = constraints or Constraints()
+    constraints.check(initial)
+    host = _Host(
+        model=model,
+        tools=list(tools),
+        store=FileStore() if store is None else store,
+        resume=resume,
+        workspace=workspace,
+        settings=initial,
+        constraints=constraints,
+        limits=limits or Limits(),
+    )
+    async with open_sheltered_nursery() as nursery:
+        try:
+            session = await nursery.start(host.serve, nursery, name="session")
+            assert isinstance(session, Session)
+            yield session
+        finally:
+            host.close()
+    if host.unstored is not None:
+        raise StoreError(host.unstored)
+
+
+async def load_history(store: Store, thread_id: str) -> tuple[Item, ...]:
+    """A stored thread's items, as `Session.history` gives them. The thread may be open."""
+    return (await _replay(await store.read(thread_id), Limits())).items
+
+
+@attrs.define(kw_only=True)
+class _Host:
+    """The task that owns a session's resources. Once started, only `close` ends it."""
+
+    model: Model
+    tools: list[Tool]
+    store: Store
+    resume: str | None
+    workspace: Workspace | None
+    settings: Settings
+    constraints: Constraints
+    limits: Limits
+    unstored: str | None = attrs.field(default=None, init=False)
+    _reactor: Reactor | None = attrs.field(default=None, init=False)
+    _bus: Broadcast[Event] = attrs.field(init=False)
+
+    def close(self) -> None:
+        if self._reactor is not None:
+            self._reactor.shut_down()
+
+    @trio.lowlevel.enable_ki_protection
+    async def serve(self, nursery: trio.Nursery, task_status: trio.TaskStatus[Session]) -> None:
+        bus = self._bus = Broadcast(limit=self.limits.unread_events, merge=merge_deltas)
+        try:
+            async with AsyncExitStack() as stack:
+                built_in = await self._open_workspace(stack)
+                router = ToolRouter([*built_in, *self.tools])
+                connection = await stack.enter_async_context(self.model.connect())
+                thread_id, log, history = await self._open_thread(stack)
+                services = Services(
+                    thread_id=thread_id,
+                    limits=self.limits,
+                    history=history,
+                    writer=StoreWriter(log, self._warn),
+                    bus=bus,
+                    slot=TaskSlot(nursery, grace=self.limits.grace),
+                    connection=connection,
+                    retry=self.model.retry,
+                    router=router,
+                )
+                director = Director(services, self.settings, self.constraints)
+                reactor = self._reactor = Reactor(director, bus.publish)
+                session = Session(services, director, reactor, built_in)
+                async with open_lone_nursery() as helpers:
+                    helpers.start_soon(reactor.run_forever, name="reactor")
+                    helpers.start_soon(services.writer.write_forever, name="store writer")
+                    helpers.start_soon(services.writer.sync_forever, name="store sync")
+                    for record in closing_records(history):
+                        services.record(record)
+                    task_status.started(session)
+                    await director.closing.wait()
+                    await self._wind_down(services)
+                    helpers.cancel_scope.cancel()
+            bus.publish(ShutdownComplete(submission_id=director.closed_by))
+        finally:
+            bus.close()
+
+    async def _open_workspace(self, stack: AsyncExitStack) -> list[Tool]:
+        if self.workspace is None:
+            return []
+        return [command_tool(self.workspace, await stack.enter_async_context(open_spawner()))]
+
+    async def _open_thread(self, stack: AsyncExitStack) -> tuple[str, ThreadLog, History]:
+        records: list[Record] = []
+        if (thread_id := self.resume) is None:
+            thread_id = str(uuid.uuid4())
+            log = await self.store.create(thread_id)
+        else:
+            log, records = await self.store.resume(thread_id)
+        stack.push_async_callback(log.aclose)
+        return thread_id, log, await _replay(records, self.limits)
+
+    async def _wind_down(self, services: Services) -> None:
+        await services.slot.wait_idle()
+        with trio.move_on_after(self.limits.store_wait):
+            await services.writer.settle()
+        if problem := services.writer.problem:
+            self.unstored = f"The end of thread {services.thread_id} is not stored: {problem}."
+            self._warn(self.unstored)
+
+    def _warn(self, message: str) -> None:
+        logger.warning("%s", message)
+        self._bus.publish(WarningEvent(message=message))
+
+
+async def _replay(records: Sequence[Record], limits: Limits) -> History:
+    history = History(output_chars=limits.tool_output_chars)
+    for number, record in enumerate(records, 1):
+        history.apply(record)
+        if number % RECORDS_PER_SLICE == 0:
+            await trio.lowlevel.checkpoint()
+    return history

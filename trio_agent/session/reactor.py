@@ -1,0 +1,76 @@
+"""The submission queue, handled one at a time in arrival order."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import trio
+
+from ..protocol.errors import AgentError
+from ..protocol.events import Emit, ErrorEvent
+from ..protocol.ops import Submission
+from .director import Director
+from .lifecycle import LiveTurn
+
+T = TypeVar("T")
+
+QUEUE_SIZE = 1024
+
+
+class Reactor:
+    def __init__(self, director: Director, emit: Emit) -> None:
+        self._director = director
+        self._emit = emit
+        self._send, self._receive = trio.open_memory_channel[Submission](QUEUE_SIZE)
+        self._wakeup = trio.lowlevel.ParkingLot()
+        self._loop = trio.lowlevel.current_trio_token()
+
+    async def submit(self, submission: Submission) -> None:
+        self._director.check_open()
+        self._wakeup.unpark()
+        await self._send.send(submission)
+
+    async def call(self, handler: Callable[[], T]) -> T:
+        """Run a handler in its place in the order, for a caller that needs the answer.
+
+        If this is cancelled, the handler has not run.
+        """
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.catch_up()
+        self._director.check_open()
+        answer = handler()
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        return answer
+
+    def interrupt(self, turn: LiveTurn) -> None:
+        """Stop a turn at once, yet after the steers that were submitted for it."""
+        self.catch_up()
+        turn.stop("interrupted")
+
+    def interrupt_from_thread(self, turn: LiveTurn) -> None:
+        with suppress(trio.RunFinishedError):
+            self._loop.run_sync_soon(self.interrupt, turn)
+
+    def shut_down(self) -> None:
+        self.catch_up()
+        self._director.shut_down()
+
+    def catch_up(self) -> None:
+        """Handle what is queued, so that the caller can act next without a scheduler pass."""
+        while True:
+            try:
+                submission = self._receive.receive_nowait()
+            except trio.WouldBlock:
+                return
+            try:
+                self._director.handle(submission)
+            except AgentError as error:
+                self._emit(ErrorEvent(submission_id=submission.id, error=error))
+
+    @trio.lowlevel.enable_ki_protection
+    async def run_forever(self) -> None:
+        # Not `async for`: a submission handed to a waiting receiver could be overtaken by
+        # `catch_up` before that receiver runs.
+        while True:
+            self.catch_up()
+            await self._wakeup.park()

@@ -1,0 +1,56 @@
+"""How a turn ended."""
+
+import json
+from typing import Any, Literal
+
+import attrs
+
+from ..protocol.errors import AgentError, InvalidOutput
+from ..protocol.events import TerminalEvent, TurnAborted
+from ..protocol.usage import Usage
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class TurnResult:
+    ending: TerminalEvent
+    """The terminal event, with the turn's id, duration and number of tool calls."""
+    warnings: tuple[str, ...] = ()
+    _expects_json: bool = False
+
+    def __repr__(self) -> str:
+        return f"<TurnResult {self.status}: {self.error or self.text!r}>"
+
+    @property
+    def status(self) -> Literal["completed", "interrupted", "failed"]:
+        if isinstance(self.ending, TurnAborted):
+            return "interrupted"
+        return "completed" if self.error is None else "failed"
+
+    @property
+    def error(self) -> AgentError | None:
+        return None if isinstance(self.ending, TurnAborted) else self.ending.error
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens of this turn's responses, as far as the server reported them."""
+        return self.ending.usage
+
+    @property
+    def text(self) -> str:
+        """The last message, as far as it got. Raises the error of a failed turn."""
+        if self.error is not None:
+            raise self.error
+        return self.ending.last_message or ""
+
+    @property
+    def output(self) -> Any:
+        """`text`, parsed as JSON if the turn had an output schema."""
+        text = self.text
+        if not self._expects_json:
+            return text
+        if self.status == "interrupted":
+            raise InvalidOutput("The turn was interrupted, so it has no output.")
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InvalidOutput(f"The answer is not JSON ({error}): {text[:200]!r}") from error

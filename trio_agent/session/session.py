@@ -1,0 +1,130 @@
+"""The user's handle on a thread."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import trio
+
+from nurseries import Subscription
+
+from ..protocol.events import Event
+from ..protocol.items import Item, new_id
+from ..protocol.ops import Op, Submission, TraceContext, UserInput
+from ..protocol.settings import Settings
+from ..protocol.usage import RateLimit, Usage
+from ..tasks import SessionTask
+from ..tools import Tool, ToolRouter
+from .director import Director
+from .handle import Turn
+from .lifecycle import LiveTurn
+from .reactor import Reactor
+from .result import TurnResult
+from .services import Services
+
+
+class Session:
+    """One thread, open for turns. `open_session` makes it, and any trio task may use it."""
+
+    def __init__(
+        self, services: Services, director: Director, reactor: Reactor, built_in: list[Tool]
+    ) -> None:
+        self.id = services.thread_id
+        """The thread's id, for `resume=`."""
+        self._services = services
+        self._director = director
+        self._reactor = reactor
+        self._built_in = built_in
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"
+
+    @property
+    def history(self) -> tuple[Item, ...]:
+        return self._services.history.items
+
+    @property
+    def settings(self) -> Settings:
+        """The settings that the next turn will have."""
+        return self._director.settings
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens of the whole thread, from before a resume too."""
+        return self._services.history.usage
+
+    @property
+    def rate_limits(self) -> tuple[RateLimit, ...]:
+        """As the server last reported them."""
+        return self._services.rate_limits
+
+    async def run(
+        self,
+        text: str,
+        *,
+        settings: Settings | None = None,
+        output_schema: Mapping[str, Any] | None = None,
+    ) -> TurnResult:
+        """Run one turn to its end.
+
+        Cancelling this call interrupts the turn, and waits for its ending: one grace period
+        at most. Like `start_turn`, it raises if the turn cannot start.
+        """
+        op = UserInput(text, settings=settings, output_schema=output_schema)
+        turn = await self._reactor.call(lambda: self._director.start(Submission(op=op), op))
+        try:
+            return await turn.wait()
+        finally:
+            if turn.result is None:
+                self._reactor.interrupt(turn)
+                # So that the caller finds the turn over. The ending has its own deadline.
+                with trio.move_on_after(self._services.limits.grace + 1, shield=True):
+                    await turn.job.wait()
+
+    async def start_turn(
+        self,
+        text: str,
+        *,
+        settings: Settings | None = None,
+        output_schema: Mapping[str, Any] | None = None,
+    ) -> Turn:
+        """Start a turn. Raises `TurnActive` while one is running, unless that one is ending.
+
+        `settings` change the thread's, from this turn on. If cancelled, no turn has started.
+        """
+        op = UserInput(text, settings=settings, output_schema=output_schema)
+        return await self._reactor.call(
+            lambda: self._handle_for(self._director.start(Submission(op=op), op))
+        )
+
+    async def start_task(self, task: SessionTask) -> Turn:
+        """Run a task of your own as a turn. It replaces the active one."""
+        return await self._reactor.call(
+            lambda: self._handle_for(self._director.spawn(task, new_id("sub")))
+        )
+
+    async def submit(
+        self, op: Op, *, client_message_id: str | None = None, trace: TraceContext | None = None
+    ) -> str:
+        """Queue an op, and return the submission's id. A refusal comes as an `ErrorEvent`."""
+        submission = Submission(op=op, client_message_id=client_message_id, trace=trace)
+        await self._reactor.submit(submission)
+        return submission.id
+
+    def subscribe(self) -> Subscription[Event]:
+        """Every event from now until the session closes. Use it in a `with` block."""
+        return self._services.bus.subscribe()
+
+    def set_tools(self, tools: Iterable[Tool]) -> None:
+        """Replace the tools that `open_session` was given, from the next request on."""
+        self._services.router = ToolRouter([*self._built_in, *tools])
+
+    def interrupt_from_thread(self) -> None:
+        """Stop the turn that is active now, if any, from another thread or a signal handler.
+
+        It does not wait, and never reaches a later turn.
+        """
+        if (turn := self._director.active) is not None:
+            self._reactor.interrupt_from_thread(turn)
+
+    def _handle_for(self, turn: LiveTurn) -> Turn:
+        return Turn(turn, self._reactor, self._director)

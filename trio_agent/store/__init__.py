@@ -1,0 +1,8 @@
+"""Where threads are kept."""
+
+from .base import Store, ThreadLog
+from .file import FileStore, home_folder
+from .memory import MemoryStore
+from .writer import StoreWriter
+
+__all__ = ["FileStore", "MemoryStore", "Store", "StoreWriter", "ThreadLog", "home_folder"]

@@ -1,0 +1,197 @@
+"""Threads as append-only files."""
+
+import fcntl
+import os
+import re
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from ..protocol.errors import StoreError, ThreadBusy, ThreadNotFound
+from ..protocol.events import TerminalEvent
+from ..protocol.records import Record
+from . import jsonl
+from .base import ThreadLog
+
+T = TypeVar("T")
+
+
+def home_folder() -> Path:
+    """`$TRIO_AGENT_HOME`, by default `~/.trio-agent`."""
+    return Path(os.environ.get("TRIO_AGENT_HOME") or "~/.trio-agent").expanduser()
+
+
+class FileStore:
+    """Keeps each thread in `<folder>/<id>.jsonl`, readable by the owner alone.
+
+    The default folder is `threads` in `$TRIO_AGENT_HOME`. A turn's records reach the operating
+    system before its terminal event, and the disk right after it. With `sync_first` they
+    reach the disk before it, which adds the disk's delay to each interrupt.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str] | None = None, *, sync_first: bool = False
+    ) -> None:
+        chosen = home_folder() / "threads" if folder is None else Path(folder).expanduser()
+        self.folder = chosen.absolute()
+        self._sync_first = sync_first
+
+    def path(self, thread_id: str) -> Path:
+        if not re.fullmatch(r"[\w-]{1,128}", thread_id):
+            raise ThreadNotFound(f"{thread_id!r} is not a thread id.")
+        return self.folder / f"{thread_id}.jsonl"
+
+    async def create(self, thread_id: str) -> ThreadLog:
+        async with self._claim(thread_id, create=True) as log:
+            await log.continue_from(b"")
+            return log
+
+    async def resume(self, thread_id: str) -> tuple[ThreadLog, list[Record]]:
+        async with self._claim(thread_id, create=False) as log:
+            data, records = await self._load(thread_id)
+            await log.continue_from(data)
+            return log, records
+
+    async def read(self, thread_id: str) -> list[Record]:
+        return (await self._load(thread_id))[1]
+
+    async def _load(self, thread_id: str) -> tuple[bytes, list[Record]]:
+        path = self.path(thread_id)
+        try:
+            data = await _in_thread(path.read_bytes)
+        except OSError as error:
+            raise self._translate(error, thread_id) from error
+        return data, await jsonl.decode(data, str(path))
+
+    @asynccontextmanager
+    async def _claim(self, thread_id: str, *, create: bool) -> AsyncIterator["_FileLog"]:
+        """Lock a thread's file. It stays open only if the block succeeds."""
+        log = _FileLog(self.path(thread_id), self._sync_first)
+        try:
+            await _in_thread(lambda: log.open(create))
+            yield log
+        except BaseException as error:
+            log.close()
+            if not isinstance(error, OSError):
+                raise
+            raise self._translate(error, thread_id) from error  # noqa: ASYNC104
+
+    def _translate(self, error: OSError, thread_id: str) -> StoreError:
+        if isinstance(error, BlockingIOError):
+            return ThreadBusy(
+                f"Thread {thread_id} is open in another session. Close that session, or start "
+                "a new thread."
+            )
+        if isinstance(error, FileNotFoundError) and error.filename == str(self.path(thread_id)):
+            return ThreadNotFound(f"There is no thread {thread_id} in {self.folder}.")
+        return StoreError(f"Cannot use {self.folder} for threads: {error}")
+
+
+class _FileLog:
+    """All file work is done in threads that can be abandoned, since a disk can stall."""
+
+    def __init__(self, path: Path, sync_first: bool) -> None:
+        self._path = path
+        self._sync_first = sync_first
+        self._guard = threading.Lock()
+        self._descriptor: int | None = None
+        self._closed = False
+        self._size = 0
+        self._torn = False
+        self._name_synced = False
+
+    def open(self, create: bool) -> None:
+        if create:
+            _make_private_folder(self._path.parent)
+        flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0)
+        descriptor = os.open(self._path, flags, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with self._guard:
+                if not self._closed:
+                    self._descriptor = os.dup(descriptor)
+        finally:
+            os.close(descriptor)
+
+    async def continue_from(self, data: bytes) -> None:
+        """Get ready to append to a file that holds `data`."""
+        self._size = jsonl.whole_length(data)
+        self._torn = self._size < len(data)
+        if data.find(b"{", 0, self._size) < 0:
+            await self._append_bytes(jsonl.header(self._path.stem, time.time()))
+        elif not data.endswith(b"\n", 0, self._size):
+            await self._append_bytes(b"\n")
+
+    async def append(self, records: Sequence[Record]) -> None:
+        sync = self._sync_first and any(isinstance(record, TerminalEvent) for record in records)
+        await self._append_bytes(jsonl.encode(records), sync)
+
+    async def sync(self) -> None:
+        await self._with_descriptor(self._sync)
+
+    async def aclose(self) -> None:
+        self.close()
+        await trio.lowlevel.checkpoint()
+
+    def close(self) -> None:
+        with self._guard:
+            descriptor, self._descriptor, self._closed = self._descriptor, None, True
+        if descriptor is not None:
+            os.close(descriptor)
+
+    async def _append_bytes(self, data: bytes, sync: bool = False) -> None:
+        def write(descriptor: int) -> None:
+            if self._torn:
+                os.ftruncate(descriptor, self._size)
+            self._torn = True
+            written = 0
+            while written < len(data):
+                written += os.write(descriptor, data[written:])
+            if sync:
+                self._sync(descriptor)
+            self._size += written
+            self._torn = False
+
+        await self._with_descriptor(write)
+
+    def _sync(self, descriptor: int) -> None:
+        os.fsync(descriptor)
+        if not self._name_synced:
+            folder = os.open(self._path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+            self._name_synced = True
+
+    async def _with_descriptor(self, action: Callable[[int], None]) -> None:
+        def act() -> None:
+            # A copy, so that an abandoned thread keeps the lock and never meets a reused number.
+            with self._guard:
+                if self._descriptor is None:
+                    raise StoreError(f"{self._path} is closed.")
+                copy = os.dup(self._descriptor)
+            try:
+                action(copy)
+            finally:
+                os.close(copy)
+
+        await _in_thread(act)
+
+
+def _make_private_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_private_folder(folder.parent)  # `parents=True` would ignore the mode
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+async def _in_thread(action: Callable[[], T]) -> T:
+    # A limiter of its own: the default one may be full of the host program's work.
+    return await trio.to_thread.run_sync(
+        action, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+    )

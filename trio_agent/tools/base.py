@@ -1,0 +1,106 @@
+"""The tool protocol, and what a running call can reach."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+import attrs
+import trio
+
+from nurseries import StopToken
+
+from ..protocol.events import Emit, ToolOutputDelta, ToolProgress, WarningEvent
+from ..protocol.items import ToolStatus
+from ..protocol.settings import Settings
+from ..protocol.text import HeadAndTail, well_formed
+from ..protocol.tool_spec import ToolSpec
+
+STREAMED_OUTPUT_CHARS = 2**20
+"""How much of one call's output is passed on as events."""
+_FRAMING_CHARS = 400  # room for the lines around an output, so that it is not cut twice
+
+
+class ToolError(Exception):
+    """Fails a call. The model gets the message as it is."""
+
+
+@attrs.frozen
+class ToolResult:
+    text: str = attrs.field(validator=attrs.validators.instance_of(str))
+    status: ToolStatus = attrs.field(
+        default="completed", validator=attrs.validators.in_(("completed", "failed", "interrupted"))
+    )
+
+
+class ToolContext:
+    """One call's line to its turn. Any thread may use it; once the call is over it is mute."""
+
+    def __init__(
+        self,
+        *,
+        call_id: str,
+        turn_id: str,
+        settings: Settings,
+        token: StopToken,
+        emit: Emit,
+        output_chars: int,
+    ) -> None:
+        self.call_id = call_id
+        self.turn_id = turn_id
+        self.settings = settings
+        self.token = token
+        """Set when the turn is interrupted. A graceful tool should then wind down."""
+        self._emit = emit
+        self._output = HeadAndTail(max(output_chars - _FRAMING_CHARS, output_chars // 2, 2))
+        self._loop = trio.lowlevel.current_trio_token()
+        self._loop_thread = threading.get_ident()
+
+    def progress(self, message: str) -> None:
+        """Tell the user how the call is going, as a `ToolProgress` event."""
+        event = ToolProgress(turn_id=self.turn_id, item_id=self.call_id, message=message)
+        self._on_loop(lambda: self._emit(event))
+
+    def warn(self, message: str) -> None:
+        event = WarningEvent(submission_id=self.turn_id, turn_id=self.turn_id, message=message)
+        self._on_loop(lambda: self._emit(event))
+
+    def write(self, text: str) -> None:
+        """Stream output to the user. If the call is interrupted, the model gets it too."""
+        text = well_formed(text)
+        self._on_loop(lambda: self._write(text))
+
+    def written(self, limit: int | None = None) -> str:
+        """The head and tail of all that was written, at most about `limit` characters."""
+        return self._output.text(limit)
+
+    def _write(self, text: str) -> None:
+        room = STREAMED_OUTPUT_CHARS - self._output.size
+        self._output.add(text)
+        if text and room >= 0:
+            if len(text) > room:
+                text = f"{text[:room]}\n[further output is not streamed]\n"
+            self._emit(ToolOutputDelta(turn_id=self.turn_id, item_id=self.call_id, text=text))
+
+    def _on_loop(self, action: Callable[[], None]) -> None:
+        if threading.get_ident() == self._loop_thread:
+            action()
+        else:
+            with suppress(trio.RunFinishedError):
+                trio.from_thread.run_sync(action, trio_token=self._loop)
+
+
+class Tool(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    @property
+    def graceful(self) -> bool:
+        """Whether an interrupt gives the call the grace period, or cancels it at once."""
+
+    @property
+    def parallel(self) -> bool:
+        """Whether the call may run beside others."""
+
+    async def call(self, arguments: str, context: ToolContext) -> object:
+        """Return text, a `ToolResult`, or a value to send as JSON. An error fails the call."""

@@ -1,0 +1,9 @@
+"""The sampling loop, and the narrow things that it works with."""
+
+from .inbox import Inbox
+from .loop import run_turn
+from .sampler import Sampler
+from .step import Step, Steps, TurnContext
+from .transcript import Transcript
+
+__all__ = ["Inbox", "Sampler", "Step", "Steps", "Transcript", "TurnContext", "run_turn"]

@@ -1,0 +1,19 @@
+"""The turn loop."""
+
+import trio
+
+from nurseries import StopToken
+
+from .inbox import Inbox
+from .sampler import Sampler
+from .step import Steps
+
+
+async def run_turn(steps: Steps, sampler: Sampler, inbox: Inbox, token: StopToken) -> None:
+    """Sample until nothing is left to follow up. The task owns the ending."""
+    while not token.requested:
+        needs_follow_up = await sampler.sample(steps.capture())
+        if not (needs_follow_up or inbox.pending):
+            break
+        inbox.admit()
+    await trio.lowlevel.checkpoint()  # a steer that is already submitted still makes this turn

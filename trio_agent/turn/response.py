@@ -1,0 +1,90 @@
+"""What each event of one response does to the turn."""
+
+from collections.abc import Callable
+from typing import assert_never
+
+from ..history import History
+from ..models import (
+    Completed,
+    ItemAdded,
+    ItemDone,
+    ModelEvent,
+    RateLimitsReported,
+    ReasoningChunk,
+    TextChunk,
+    UsageReported,
+)
+from ..protocol.events import RateLimitsUpdated, RawResponseCompleted, ReasoningDelta, TokenCount
+from ..protocol.items import AgentMessage, Reasoning, ToolCall
+from ..protocol.text import well_formed
+from .transcript import Draft, Streamed, Transcript
+
+_A_MESSAGE = AgentMessage(id="", text="")
+_SOME_REASONING = Reasoning(id="")
+
+
+class Response:
+    def __init__(
+        self, transcript: Transcript, history: History, start_call: Callable[[ToolCall], None]
+    ) -> None:
+        self._transcript = transcript
+        self._history = history
+        self._start_call = start_call
+        self._drafts: dict[tuple[type, str], Draft] = {}
+        self.completed = False
+        self.needs_follow_up = False
+
+    def on_event(self, event: ModelEvent) -> None:
+        transcript = self._transcript
+        turn_id = transcript.turn_id
+        match event:
+            case TextChunk():
+                transcript.stream_text(self._draft(_A_MESSAGE, event.item_id), event.text)
+            case ReasoningChunk():
+                draft = self._draft(_SOME_REASONING, event.item_id)
+                delta = ReasoningDelta(
+                    turn_id=turn_id,
+                    item_id=draft.item.id,
+                    text=well_formed(event.text),
+                    part=event.part,
+                    index=event.index,
+                )
+                transcript.stream_reasoning(draft, delta)
+            case ItemAdded(item):
+                if (key := (type(item), item.id)) not in self._drafts:
+                    self._drafts[key] = transcript.begin(item)
+            case ItemDone(item):
+                self._on_item_done(item)
+            case RateLimitsReported(limits):
+                transcript.emit(RateLimitsUpdated(turn_id=turn_id, limits=limits))
+            case UsageReported(usage):
+                transcript.add_usage(usage)
+                transcript.emit(TokenCount(turn_id=turn_id, last=usage, total=self._history.usage))
+            case Completed(response_id, end_turn):
+                for draft in self._drafts.values():
+                    transcript.finish(draft)
+                self.completed = True
+                self.needs_follow_up |= not end_turn
+                transcript.emit(RawResponseCompleted(turn_id=turn_id, response_id=response_id))
+            case _:
+                assert_never(event)
+
+    def _on_item_done(self, item: Streamed | ToolCall) -> None:
+        if isinstance(item, ToolCall):
+            self.needs_follow_up = True
+            self._start_call(item)
+            return
+        draft = self._draft(item, item.id)
+        self._drafts = {key: other for key, other in self._drafts.items() if other is not draft}
+        self._transcript.finish(draft, item)
+
+    def _draft(self, like: Streamed, item_id: str) -> Draft:
+        """The open item that the server means, even if it skipped `added` or changed the id."""
+        kind = type(like)
+        draft = self._drafts.get((kind, item_id))
+        if draft is None:
+            of_kind = (each for each in reversed(self._drafts.values()) if type(each.item) is kind)
+            draft = next(of_kind, None)
+        if draft is None:
+            draft = self._drafts[kind, item_id] = self._transcript.begin(like)
+        return draft

@@ -1,0 +1,83 @@
+"""One step: a request, its retries and its tool calls."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import attrs
+import trio
+
+from nurseries import StopToken, open_lone_nursery
+
+from ..history import STREAM_CUT, History
+from ..models import Connection, Prompt, RetryPolicy
+from ..protocol.errors import ReasoningRejected, StreamFailed
+from ..protocol.events import StreamError
+from .calls import Calls
+from .response import Response
+from .step import Step
+from .transcript import Transcript
+
+
+@attrs.frozen(kw_only=True)
+class Sampler:
+    _connection: Connection
+    _retry: RetryPolicy
+    _history: History
+    _transcript: Transcript
+    _token: StopToken
+    _flush: Callable[[], Awaitable[object]]
+
+    async def sample(self, step: Step) -> bool:
+        """Return, with every tool output recorded, whether the response needs a follow-up.
+
+        An interrupt ends the stream and any backoff at once, and this returns when the tools do.
+        """
+        transcript = self._transcript
+        calls = Calls(step, transcript, self._token, self._history.call_ids, self._flush)
+        failures = 0
+        while not self._token.requested:
+            outcome, cut_a_message = await self._attempt(step, calls)
+            if isinstance(outcome, Response):
+                return outcome.needs_follow_up
+            if self._token.requested:
+                break
+            if isinstance(outcome, ReasoningRejected) and self._history.drop_encrypted_reasoning():
+                transcript.warn(f"{outcome} The request is sent again without it.")
+                continue
+            if not isinstance(outcome, StreamFailed):
+                raise outcome
+            failures += 1
+            delay = self._retry.delay(failures, outcome)
+            transcript.emit(
+                StreamError(turn_id=step.turn.turn_id, error=outcome, attempt=failures, delay=delay)
+            )
+            if cut_a_message:  # or the model would carry on, and the answer would lack its start
+                transcript.add(STREAM_CUT)
+            with self._token.move_on_at_stop():
+                await trio.sleep(delay)
+        return False
+
+    async def _attempt(self, step: Step, calls: Calls) -> tuple[Response | Exception, bool]:
+        """Send the request once. A failure is returned, so that it cancels no running tool."""
+        turn = step.turn
+        prompt = Prompt(
+            thread_id=turn.thread_id,
+            turn_id=turn.turn_id,
+            settings=turn.settings,
+            items=self._history.for_prompt(),
+            tools=step.router.specs,
+            output_schema=turn.output_schema,
+        )
+        async with open_lone_nursery() as tools:
+            response = Response(self._transcript, self._history, partial(calls.start, tools))
+            outcome: Response | Exception = response
+            try:
+                with self._token.move_on_at_stop():
+                    await self._connection.stream(prompt, response.on_event)
+                    if not response.completed:
+                        raise StreamFailed("The stream ended before the response was complete.")
+            except Exception as error:
+                outcome = error
+            cut_a_message = self._transcript.cut_drafts()
+        self._transcript.end_step()
+        return outcome, cut_a_message

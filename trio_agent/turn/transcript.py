@@ -1,0 +1,158 @@
+"""A turn's only way to write history and events. It knows what is still open."""
+
+from collections.abc import Callable
+
+import attrs
+
+from ..history import interrupted_output
+from ..protocol.events import (
+    Emit,
+    ItemCompleted,
+    ItemStarted,
+    ReasoningDelta,
+    TextDelta,
+    WarningEvent,
+)
+from ..protocol.items import (
+    AgentMessage,
+    Notice,
+    Reasoning,
+    ToolCall,
+    ToolOutput,
+    UserMessage,
+    new_id,
+)
+from ..protocol.records import Record, StepEnded, TokensUsed
+from ..protocol.text import well_formed
+from ..protocol.usage import Usage
+from ..tools import ToolResult
+
+Streamed = AgentMessage | Reasoning
+
+
+class Draft:
+    """A message or a piece of reasoning that is still being streamed."""
+
+    def __init__(self, item: Streamed) -> None:
+        self.item = item
+        self.pieces: dict[tuple[str, int], list[str]] = {}
+
+    def so_far(self) -> Streamed:
+        if isinstance(self.item, AgentMessage):
+            return attrs.evolve(self.item, text="".join(self._texts("text")), partial=True)
+        return attrs.evolve(
+            self.item, summary=self._texts("summary"), content=self._texts("content")
+        )
+
+    def _texts(self, wanted: str) -> tuple[str, ...]:
+        parts = sorted(self.pieces.items())
+        return tuple("".join(pieces) for (part, _), pieces in parts if part == wanted)
+
+
+class Transcript:
+    """Every method is synchronous, so an item and its events are never parted by a cancellation."""
+
+    def __init__(self, turn_id: str, record: Callable[[Record], None], emit: Emit) -> None:
+        self.turn_id = turn_id
+        self.emit = emit
+        self.last_message: str | None = None
+        self.usage = Usage()
+        self.tool_calls = 0
+        self._record = record
+        self._drafts: list[Draft] = []
+        self._calls: dict[str, tuple[ToolCall, Callable[[], str]]] = {}
+        self._step_has_items = False
+
+    def warn(self, message: str) -> None:
+        self.emit(WarningEvent(submission_id=self.turn_id, turn_id=self.turn_id, message=message))
+
+    def add(self, item: UserMessage | AgentMessage | Notice) -> None:
+        """Record an item that is whole already."""
+        if isinstance(item, Notice):
+            self._record(item)
+        else:
+            self.emit(ItemStarted(turn_id=self.turn_id, item=item))
+            self._complete(item)
+
+    def add_usage(self, usage: Usage) -> None:
+        self.usage += usage
+        self._record(TokensUsed(usage=usage))
+
+    def begin(self, item: Streamed) -> Draft:
+        """Open an empty item of the same kind. It gets an id of ours: a server's may repeat."""
+        if isinstance(item, AgentMessage):
+            draft = Draft(AgentMessage(id=new_id("msg"), text="", phase=item.phase))
+        else:
+            draft = Draft(Reasoning(id=new_id("rs")))
+        self._drafts.append(draft)
+        self._step_has_items = True
+        self.emit(ItemStarted(turn_id=self.turn_id, item=draft.item))
+        return draft
+
+    def stream_text(self, draft: Draft, text: str) -> None:
+        draft.pieces.setdefault(("text", 0), []).append(text)
+        self.emit(TextDelta(turn_id=self.turn_id, item_id=draft.item.id, text=well_formed(text)))
+
+    def stream_reasoning(self, draft: Draft, delta: ReasoningDelta) -> None:
+        draft.pieces.setdefault((delta.part, delta.index), []).append(delta.text)
+        self.emit(delta)
+
+    def finish(self, draft: Draft, item: Streamed | None = None) -> None:
+        """Complete a draft as `item`. What was streamed stands in for whatever that lacks."""
+        if draft not in self._drafts:
+            return
+        self._drafts.remove(draft)
+        whole = draft.so_far()
+        if isinstance(whole, AgentMessage):
+            final = item if isinstance(item, AgentMessage) else whole
+            text, phase = final.text or whole.text, final.phase or whole.phase
+            whole = attrs.evolve(whole, text=text, phase=phase, partial=False)
+        elif isinstance(item, Reasoning):
+            summary, content = item.summary or whole.summary, item.content or whole.content
+            whole = attrs.evolve(item, id=whole.id, summary=summary, content=content)
+        self._complete(whole)
+
+    def cut_drafts(self) -> bool:
+        """Complete the open drafts as far as they got. Return whether that cut a message."""
+        drafts, self._drafts = self._drafts, []
+        items = [draft.so_far() for draft in drafts]
+        for item in items:
+            self._complete(item)
+        return any(isinstance(item, AgentMessage) and item.text for item in items)
+
+    def begin_call(self, call: ToolCall, output_so_far: Callable[[], str]) -> None:
+        self._calls[call.id] = call, output_so_far
+        self._step_has_items = True
+        self.tool_calls += 1
+        self._record(call)
+        self.emit(ItemStarted(turn_id=self.turn_id, item=call))
+
+    def is_running(self, call_id: str) -> bool:
+        return call_id in self._calls
+
+    def finish_call(self, call_id: str, result: ToolResult | None) -> None:
+        """Give an open call its one output. With no result, it was interrupted."""
+        if call_id not in self._calls:
+            return
+        call, output_so_far = self._calls.pop(call_id)
+        result = result or ToolResult(interrupted_output(output_so_far()), "interrupted")
+        output = ToolOutput(
+            call_id=call_id, text=result.text, status=result.status, freeform=call.freeform
+        )
+        self._record(output)
+        self.emit(ItemCompleted(turn_id=self.turn_id, item=call, output=output))
+
+    def end_step(self) -> None:
+        """Close whatever is open, so that history is valid and events are balanced."""
+        self.cut_drafts()
+        for call_id in list(self._calls):
+            self.finish_call(call_id, None)
+        if self._step_has_items:
+            self._step_has_items = False
+            self._record(StepEnded())
+
+    def _complete(self, item: UserMessage | Streamed) -> None:
+        if isinstance(item, AgentMessage) and item.text:
+            self.last_message = item.text
+        self._record(item)
+        self.emit(ItemCompleted(turn_id=self.turn_id, item=item))
