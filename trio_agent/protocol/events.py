@@ -39,7 +39,7 @@ class _OfItem(_OfTurn):
 @attrs.frozen(kw_only=True)
 class _Ending(_OfTurn):
     last_message: str | None = None
-    usage: Usage = Usage()
+    usage: Usage = attrs.field(factory=Usage)
     tool_calls: int = 0
     duration: float = 0.0
     """Seconds since the turn started."""

@@ -20,9 +20,7 @@ class UserInput:
         default=None, kw_only=True, validator=optional(instance_of(Settings))
     )
     """Changes to the thread's settings. A turn that is already running keeps its own."""
-    output_schema: Mapping[str, Any] | None = attrs.field(
-        default=None, kw_only=True, validator=optional(instance_of(Mapping))
-    )
+    output_schema: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
     """A JSON Schema for the answer, if this input starts a turn."""
     expected_turn_id: str | None = attrs.field(default=None, kw_only=True)
     """Steer this turn or be refused; never start one."""

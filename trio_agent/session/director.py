@@ -143,6 +143,8 @@ class Director:
 
 
 def _json_copy(schema: Mapping[str, Any] | None) -> Any:
+    if not isinstance(schema, Mapping | None):
+        raise InvalidInput(f"The output schema must be a dict of JSON Schema, not {schema!r}.")
     try:
         return orjson.loads(orjson.dumps(schema, default=dict))
     except TypeError as error:

@@ -93,10 +93,10 @@ async def _run(
             context.write(decoder.decode(tree.drain_output(), final=True))
 
 
-async def _see_out(tree: ProcessTree, timeout: float, token: StopToken) -> ToolResult | None:
+async def _see_out(tree: ProcessTree, time_limit: float, token: StopToken) -> ToolResult | None:
     """Wait for the command, then ask whatever is left of its tree to end."""
     code = None
-    with token.move_on_at_stop(), trio.move_on_after(timeout):
+    with token.move_on_at_stop(), trio.move_on_after(time_limit):
         code = await tree.wait()
         with trio.move_on_after(LINGER_SECONDS):
             await tree.wait_empty()
@@ -109,7 +109,7 @@ async def _see_out(tree: ProcessTree, timeout: float, token: StopToken) -> ToolR
     with token.move_on_at_stop(), trio.move_on_after(TERM_SECONDS):
         await tree.wait_empty()
     if code is None:
-        return ToolResult(f"Process was stopped at the time limit of {timeout:g} seconds", "failed")
+        return ToolResult(f"Process was stopped at its limit of {time_limit:g} seconds", "failed")
     return _exited(code, "\nIts background processes were stopped")
 
 

@@ -63,8 +63,8 @@ def _as_result(value: object) -> ToolResult:
 
 
 def _plain(value: object) -> object:
-    if attrs.has(type(value)):
-        return attrs.asdict(value, recurse=False)
+    if attrs.has(kind := type(value)):
+        return {field.name: getattr(value, field.name) for field in attrs.fields(kind)}
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, enum.Enum):

@@ -1,0 +1,85 @@
+"""The rules by which the strictest Responses servers refuse a request."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import orjson
+
+from .wire import Json
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_CALLS = ("function_call", "custom_tool_call")
+_OUTPUTS = tuple(f"{kind}_output" for kind in _CALLS)
+
+
+def request_problems(request: Json) -> list[str]:
+    """Why a strict server would answer 400 to this request body. Empty if it would not."""
+    items = request.get("input")
+    if not items:
+        return ["The input is empty."]
+    items = [] if isinstance(items, str) else items
+    names = [tool.get("name", "") for tool in request.get("tools") or ()]
+    return [
+        *(f"{name!r} is not a valid tool name." for name in names if not _NAME.fullmatch(name)),
+        *(["Two tools have one name."] if len(set(names)) < len(names) else []),
+        *_pairing_problems(items),
+        *_reasoning_problems(items),
+        *(problem for item in items for problem in _item_problems(item)),
+    ]
+
+
+def _pairing_problems(items: Sequence[Json]) -> Iterator[str]:
+    seen: set[str] = set()
+    waiting: dict[str, str] = {}
+    for item in items:
+        kind, call_id = item.get("type"), item.get("call_id", "")
+        if kind in _CALLS:
+            if call_id in seen:
+                yield f"Two calls have the id {call_id!r}."
+            seen.add(call_id)
+            waiting[call_id] = f"{kind}_output"
+        elif kind in _OUTPUTS:
+            if waiting.pop(call_id, None) != kind:
+                yield f"The {kind} for {call_id!r} answers no open call of its kind."
+        elif waiting and item.get("role") not in (None, "assistant"):
+            break
+    for call_id in waiting:
+        yield f"No output follows the call {call_id!r}."
+
+
+def _reasoning_problems(items: Sequence[Json]) -> Iterator[str]:
+    for item, following in pairwise([*items, {}]):
+        if item.get("type") != "reasoning":
+            continue
+        if not (item.get("encrypted_content") or item.get("content")):
+            yield "A reasoning item has no content, and the server has not stored it."
+        led_to = following.get("type") in ("reasoning", *_CALLS)
+        if not (led_to or following.get("role") == "assistant"):
+            yield "A reasoning item is not followed by what it led to."
+
+
+def _item_problems(item: Json) -> Iterator[str]:
+    kind = item.get("type", "message")
+    if kind in _CALLS:
+        if not 1 <= len(item.get("call_id", "")) <= 64:
+            yield f"{item.get('call_id')!r} is not a valid call id."
+        if not _NAME.fullmatch(item.get("name", "")):
+            yield f"{item.get('name')!r} is not a valid name for a call."
+        if kind == "function_call" and not _is_object(item.get("arguments", "")):
+            yield f"The arguments of {item.get('call_id')!r} are not a JSON object."
+    elif kind == "message":
+        content = item.get("content")
+        if not (content if isinstance(content, str) else any(map(_is_filled, content or ()))):
+            yield f"A message of the {item.get('role')} is empty."
+
+
+def _is_filled(part: Json) -> bool:
+    return part.get("text") != ""
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(orjson.loads(text), dict)
+    except orjson.JSONDecodeError:
+        return False
