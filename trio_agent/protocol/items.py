@@ -69,6 +69,8 @@ class ToolOutput:
     text: str = attrs.field(converter=well_formed)
     status: ToolStatus = "completed"
     freeform: bool = False
+    exit_code: int | None = None
+    """Set by a command that ran to its end."""
 
 
 @attrs.frozen(kw_only=True)

@@ -31,6 +31,9 @@ class ToolResult:
     status: ToolStatus = attrs.field(
         default="completed", validator=attrs.validators.in_(("completed", "failed", "interrupted"))
     )
+    exit_code: int | None = attrs.field(
+        default=None, validator=attrs.validators.in_((None, *range(256)))
+    )
 
 
 class ToolContext:

@@ -59,7 +59,7 @@ def command_tool(workspace: Workspace, spawner: Spawner) -> Tool:
             return ToolResult(interrupted_output(output), "interrupted")
         wall_time = trio.current_time() - started
         text = f"Wall time: {wall_time:.4f} seconds\n{ending.text}\nOutput:\n{output}"
-        return ToolResult(text, ending.status)
+        return ToolResult(text, ending.status, ending.exit_code)
 
     return exec_command
 
@@ -115,4 +115,5 @@ async def _see_out(tree: ProcessTree, time_limit: float, token: StopToken) -> To
 
 def _exited(code: int, note: str = "") -> ToolResult:
     shown = code if code >= 0 else 128 - code  # a signal, as shells report it
-    return ToolResult(f"Process exited with code {shown}{note}", "failed" if code else "completed")
+    text = f"Process exited with code {shown}{note}"
+    return ToolResult(text, "failed" if code else "completed", shown)

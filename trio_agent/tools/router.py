@@ -48,7 +48,7 @@ class ToolRouter:
         except (Exception, SystemExit) as error:  # a tool built on argparse must not end the host
             logger.info("The tool %s raised", call.name, exc_info=True)
             result = ToolResult(f"The tool failed with {explain(error)}", "failed")
-        return result and ToolResult(shorten(result.text, KEPT_OUTPUT_CHARS), result.status)
+        return result and attrs.evolve(result, text=shorten(result.text, KEPT_OUTPUT_CHARS))
 
 
 def _as_result(value: object) -> ToolResult:

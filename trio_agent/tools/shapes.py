@@ -129,7 +129,7 @@ def object_shape(
 
 
 def _mismatch(wanted: str, value: object, place: str) -> Mismatch:
-    shown = json.dumps(value)
+    shown = json.dumps(value, default=str)
     shown = shown if len(shown) <= 80 else f"{shown[:80]}…"
     return Mismatch(f"{place or 'the arguments'} must be {wanted}, not {shown}")
 

@@ -137,7 +137,11 @@ class Transcript:
         call, output_so_far = self._calls.pop(call_id)
         result = result or ToolResult(interrupted_output(output_so_far()), "interrupted")
         output = ToolOutput(
-            call_id=call_id, text=result.text, status=result.status, freeform=call.freeform
+            call_id=call_id,
+            text=result.text,
+            status=result.status,
+            freeform=call.freeform,
+            exit_code=result.exit_code,
         )
         self._record(output)
         self.emit(ItemCompleted(turn_id=self.turn_id, item=call, output=output))

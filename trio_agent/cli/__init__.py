@@ -1,0 +1,5 @@
+"""The `trio-agent` command."""
+
+from .commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,134 @@
+"""The commands and their options."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ..protocol.settings import SANDBOX_MODES
+from .config import Config, load_config
+from .console import visible
+from .process import run_command
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="trio-agent")
+@click.option("-c", "--config", "overrides", multiple=True, metavar="KEY=VALUE", hidden=True)
+def main(overrides: tuple[str, ...]) -> None:
+    """A coding agent whose turns can be stopped at any instant."""
+
+
+def _model_options(command: F) -> F:
+    options = (
+        click.option("-m", "--model", help="The model's name, or with --local a GGUF file."),
+        click.option(
+            "--base-url",
+            "openai_base_url",
+            metavar="URL",
+            help="A server with the Responses API. The key comes from OPENAI_API_KEY.",
+        ),
+        click.option("--local", is_flag=True, help="Run a small model on this machine."),
+        click.option(
+            "-c",
+            "--config",
+            "overrides",
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="Set a key of config.toml, such as model_reasoning_effort=high.",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _config(overrides: tuple[str, ...], local: bool, **flags: Any) -> Config:
+    if flags["openai_base_url"]:
+        if local:
+            raise click.UsageError("Choose either --local or --base-url.")
+        flags["model_provider"] = "openai"
+    given = {key: value for key, value in flags.items() if value is not None}
+    overrides = click.get_current_context().find_root().params["overrides"] + overrides
+    config, warnings = load_config(overrides, given)
+    for warning in warnings:
+        click.echo(f"warning: {visible(warning)}", err=True)
+    return config.for_local_model(flags["model"]) if local else config
+
+
+@main.command("exec")
+@click.argument("words", nargs=-1, metavar="[resume THREAD_ID] [PROMPT]")
+@_model_options
+@click.option(
+    "-s",
+    "--sandbox",
+    "sandbox_mode",
+    type=click.Choice(SANDBOX_MODES),
+    help="Commands run only with danger-full-access, which gives them all your rights.",
+)
+@click.option(
+    "-C",
+    "--cd",
+    "folder",
+    default=".",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder to work in.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print events as JSON Lines.")
+@click.option("--ephemeral", is_flag=True, help="Do not store the thread.")
+def exec_(
+    words: tuple[str, ...], folder: Path, as_json: bool, ephemeral: bool, **options: Any
+) -> None:
+    """Run one turn. Ctrl-C interrupts it, and the thread can be resumed.
+
+    Piped input is the prompt, or is added to it. Exits with 0 if the turn completed, 1 if it
+    failed, 2 for wrong usage or config, and 130 after Ctrl-C.
+    """
+    from .execute import execute
+
+    resume = None
+    if words[:1] == ("resume",):
+        if len(words) < 2 or ephemeral:
+            raise click.UsageError("resume needs the id of a stored thread, and no --ephemeral.")
+        resume, words = words[1], words[2:]
+    if len(words) > 1:
+        raise click.UsageError("The prompt must be one argument. Put it in quotes.")
+    run_command(
+        partial(
+            execute,
+            config=_config(**options),
+            argument=words[0] if words else None,
+            folder=folder,
+            resume=resume,
+            as_json=as_json,
+            ephemeral=ephemeral,
+        )
+    )
+
+
+@main.command()
+@click.argument("prompt", required=False)
+@_model_options
+def quickstart(prompt: str | None, **options: Any) -> None:
+    """Watch a real model call a tool, be interrupted, and go on.
+
+    With no key, base URL or provider set, this downloads a small model and runs it here. The
+    model gets one tool, which multiplies numbers. With a PROMPT, it runs just that turn.
+    """
+    from .quickstart import show_first_turns
+
+    config = _config(**options)
+    if not config.names_a_server:
+        config = config.for_local_model(options["model"])
+    run_command(partial(show_first_turns, config=config, prompt=prompt))
+
+
+@main.command()
+def demo() -> None:
+    """Interrupt a stream, tools and a process tree, and time each. Needs no model."""
+    from .demo import show_interrupts
+
+    run_command(show_interrupts)

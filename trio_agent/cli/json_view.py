@@ -1,0 +1,96 @@
+"""Events as the JSON Lines that scripts know from `codex exec --json`."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from .. import (
+    AgentError,
+    AgentMessage,
+    ErrorEvent,
+    Event,
+    ItemCompleted,
+    ItemStarted,
+    Reasoning,
+    StreamError,
+    ToolCall,
+    ToolOutput,
+    ToolOutputDelta,
+    TurnAborted,
+    TurnComplete,
+    TurnStarted,
+    Usage,
+    WarningEvent,
+)
+from .console import Console
+from .text_view import command_line
+
+Json = dict[str, Any]
+
+
+class JsonView:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._thread_usage: Callable[[], Usage] = Usage
+        self._ids: dict[object, str] = defaultdict(lambda: f"item_{len(self._ids)}")
+        self._outputs: dict[str, list[str]] = defaultdict(list)
+
+    def begin(self, thread_id: str, thread_usage: Callable[[], Usage]) -> None:
+        self._thread_usage = thread_usage
+        self._print("thread.started", thread_id=thread_id)
+
+    def show(self, event: Event) -> None:
+        match event:
+            case TurnStarted():
+                self._print("turn.started")
+            case ItemStarted(item=ToolCall() as call):
+                self._print("item.started", item=self._call(call, None))
+            case ToolOutputDelta():
+                self._outputs[event.item_id].append(event.text)
+            case ItemCompleted(item=ToolCall() as call):
+                self._print("item.completed", item=self._call(call, event.output))
+            case ItemCompleted(item=AgentMessage(text=text)) if text:
+                self._whole_item("agent_message", text=text)
+            case ItemCompleted(item=Reasoning() as item) if item.summary or item.content:
+                self._whole_item("reasoning", text="\n".join(item.summary or item.content))
+            case WarningEvent():
+                self._whole_item("error", message=event.message)
+            case StreamError() | ErrorEvent():
+                self._print("error", message=event.error.message)
+            case TurnComplete(error=AgentError() as error):
+                self._print("turn.failed", error={"code": error.code, "message": error.message})
+            case TurnComplete():
+                self._print("turn.completed", usage=self._usage())
+            case TurnAborted():
+                message = "The turn was interrupted."
+                self._print("turn.failed", error={"code": "interrupted", "message": message})
+
+    def _print(self, kind: str, **fields: object) -> None:
+        self._console.data(json.dumps({"type": kind, **fields}) + "\n")  # ASCII, so terminal-safe
+
+    def _whole_item(self, kind: str, **fields: object) -> None:
+        self._print("item.completed", item={"id": self._ids[object()], "type": kind, **fields})
+
+    def _call(self, call: ToolCall, output: ToolOutput | None) -> Json:
+        status = output.status if output else "in_progress"
+        item = {"id": self._ids[call.id], "status": "failed" if status == "interrupted" else status}
+        if (command := command_line(call)) is None:
+            fields = {"tool": call.name, "arguments": call.arguments}
+            return {"type": "tool_call", **item, **fields, "output": output and output.text}
+        return {
+            "type": "command_execution",
+            **item,
+            "command": command,
+            "aggregated_output": "".join(self._outputs.pop(call.id, ())),
+            "exit_code": output and output.exit_code,
+        }
+
+    def _usage(self) -> Json:
+        usage = self._thread_usage()
+        return {
+            "input_tokens": usage.input_tokens,
+            "cached_input_tokens": usage.cached_input_tokens,
+            "output_tokens": usage.output_tokens,
+            "reasoning_output_tokens": usage.reasoning_output_tokens,
+        }

@@ -1,0 +1,77 @@
+"""The model and the settings that a config asks for."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from .. import AuthenticationFailed, Limits, Responses, RetryPolicy, Settings
+from ..store import home_folder
+from ..tools.command import CHARS_PER_TOKEN
+from .config import LOCAL, Config, ConfigError
+
+DEFAULT_MODEL = "gpt-5"
+
+
+@asynccontextmanager
+async def open_model(config: Config) -> AsyncIterator[Responses]:
+    if config.model_provider != LOCAL or LOCAL in config.model_providers:
+        try:
+            model = _remote_model(config)
+        except ValueError as error:
+            raise ConfigError(str(error)) from error
+        yield model
+        return
+    from .. import local
+
+    name = config.model or local.DEFAULT_MODEL
+    async with local.open_local_server(name, cache=home_folder() / "local") as server:
+        yield Responses(server.model, base_url=server.base_url, api_key=server.api_key)
+
+
+def _remote_model(config: Config) -> Responses:
+    name, chosen = config.model or DEFAULT_MODEL, config.model_provider
+    provider = config.model_providers.get(chosen)
+    if provider is None and chosen == "openai":
+        return Responses(name, base_url=config.openai_base_url or None)
+    if provider is None:
+        known = ", ".join(sorted({"openai", LOCAL, *config.model_providers}))
+        raise ValueError(f"There is no model provider {chosen!r}. Known: {known}.")
+    if not provider.base_url:  # or its key would go to the default server
+        raise ValueError(f"model_providers.{chosen}.base_url is empty.")
+    api_key = os.environ.get(provider.env_key, "")
+    if provider.env_key and not api_key:
+        raise AuthenticationFailed(f"The provider {chosen} needs a key in {provider.env_key}.")
+    from_environment = {
+        header: value
+        for header, variable in provider.env_http_headers.items()
+        if (value := os.environ.get(variable))
+    }
+    return Responses(
+        name,
+        base_url=provider.base_url,
+        api_key=api_key,
+        headers=provider.http_headers | from_environment,
+        query=provider.query_params,
+        retry=RetryPolicy(retries=provider.stream_max_retries),
+        idle_timeout=provider.stream_idle_timeout_ms / 1000,
+    )
+
+
+def settings_for(config: Config, instructions: str) -> Settings:
+    """`instructions` are the command's own, which the config may replace or add to."""
+    if config.model_instructions_file:
+        path = home_folder() / Path(config.model_instructions_file).expanduser()
+        try:
+            instructions = path.read_text("utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"Cannot read model_instructions_file, {path}: {error}") from error
+    return Settings(
+        instructions=f"{instructions}\n\n{config.developer_instructions}".strip(),
+        reasoning_effort=config.model_reasoning_effort or None,
+        reasoning_summary=config.model_reasoning_summary or None,
+    )
+
+
+def limits_for(config: Config) -> Limits:
+    return Limits(tool_output_chars=config.tool_output_token_limit * CHARS_PER_TOKEN)
