@@ -15,7 +15,7 @@ DELTAS_BEFORE_THE_INTERRUPT = 20
 
 
 @tool
-async def multiply(a: int, b: int) -> int:
+def multiply(a: int, b: int) -> int:
     """Multiply two whole numbers."""
     return a * b
 

@@ -91,8 +91,7 @@ class HttpLink:
                 await _read(response, reader, scope, endpoint.progress_timeout)
                 drained = True
         except httpx.RequestError as error:
-            if not reader.done:
-                raise self._translate(error) from error
+            raise self._translate(error) from error
         finally:
             if not drained:
                 await self.aclose()
@@ -123,7 +122,7 @@ class HttpLink:
             )
         reused = True
 
-        async def trace(event: str, info: dict[str, Any]) -> None:
+        async def trace(event: str, info: dict[str, Any]) -> None:  # noqa: ASYNC124 - awaited
             nonlocal reused
             if event.endswith("connect_tcp.started"):
                 reused = False

@@ -18,9 +18,11 @@ from .replies import (
 )
 from .scripted import ScriptedModel
 from .server import ScriptedServer, serve
+from .stores import FaultyStore
 from .strict import request_problems
 
 __all__ = [
+    "FaultyStore",
     "Reply",
     "ScriptedModel",
     "ScriptedServer",

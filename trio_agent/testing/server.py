@@ -69,7 +69,7 @@ async def serve(
         scheme = "https" if ssl_context else "http"
         server = ScriptedServer(model, f"{scheme}://127.0.0.1:{plain.socket.getsockname()[1]}/v1")
         async with open_lone_nursery() as nursery:
-            nursery.start_soon(trio.serve_listeners, server._serve, [listener])
+            await nursery.start(trio.serve_listeners, server._serve, [listener])
             yield server
             nursery.cancel_scope.cancel()
 

@@ -76,6 +76,8 @@ class Sampler:
                     await self._connection.stream(prompt, response.on_event)
                     if not response.completed:
                         raise StreamFailed("The stream ended before the response was complete.")
+            except StreamFailed as error:
+                outcome = response if response.completed else error
             except Exception as error:
                 outcome = error
             cut_a_message = self._transcript.cut_drafts()

@@ -1,0 +1,94 @@
+"""`config.toml`, `-c` and the flags."""
+
+import pytest
+from commands import trio_agent
+
+from trio_agent.testing import calls
+
+CONFIG = """\
+model = "from-file"
+model_provider = "team"
+model_reasoning_effort = "low"
+developer_instructions = "Réponds en français."
+sandbox_mode = "danger-full-access"
+
+[model_providers.team]
+base_url = "{url}"
+env_key = "TEAM_ACCESS"
+query_params = {{ version = "7" }}
+http_headers = {{ X-Fixed = "a" }}
+env_http_headers = {{ X-Org = "TEAM_ORG", X-Unset = "TEAM_UNSET" }}
+"""
+
+
+async def test_a_config_saved_on_windows_sets_up_the_provider(server, home, monkeypatch):
+    config = CONFIG.format(url=server.base_url + "/team")
+    (home / "config.toml").write_text(config, encoding="utf-8-sig", newline="\r\n")
+    monkeypatch.setenv("TEAM_ACCESS", "team-key")
+    monkeypatch.setenv("TEAM_ORG", "org")
+    server.model.replies += [calls("exec_command", cmd='echo "[$TEAM_ACCESS$TEAM_ORG]"'), "Oui."]
+    done = await trio_agent("exec", "Hi")
+
+    request, head = server.model.requests[0], server.request_heads[0]
+    assert (request["model"], request["reasoning"]) == ("from-file", {"effort": "low"})
+    assert request["instructions"].endswith("\n\nRéponds en français.")
+    assert head[":path"] == "/v1/team/responses?version=7"
+    assert (head["authorization"], head["x-fixed"], head["x-org"]) == (
+        "Bearer team-key",
+        "a",
+        "org",
+    )
+    assert "x-unset" not in head
+    assert "\n[]\n" in done.err
+
+
+async def test_flags_beat_overrides_which_beat_the_file(server, home):
+    (home / "config.toml").write_text('model = "a"\nmodel_reasoning_effort = "low"')
+    (home / "mine.md").write_text("Mine.")
+    server.model.replies.append("Done.")
+    before = ("-c", "model_instructions_file=mine.md")
+    await trio_agent(
+        *before, "exec", "Hi", "-m", "c", "-c", "model=b", "-c", "model_reasoning_effort=high"
+    )
+
+    [request] = server.model.requests
+    assert (request["model"], request["reasoning"]) == ("c", {"effort": "high"})
+    assert request["instructions"] == "Mine."
+
+
+async def test_another_provider_never_gets_the_openai_key(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai")
+    server.model.replies.append("Done.")
+    url = f'model_providers."a.b".base_url={server.base_url}'
+    done = await trio_agent("exec", "Hi", "-c", "model_provider=a.b", "-c", url)
+
+    assert done.status == 0
+    assert "authorization" not in server.request_heads[0]
+
+
+async def test_an_unknown_key_gets_a_warning_with_a_guess(server):
+    server.model.replies.append("Done.")
+    done = await trio_agent("exec", "Hi", "-c", "sandbox_mod=read-only")
+
+    assert done.status == 0
+    assert "sandbox_mod is not known, and is ignored. Did you mean sandbox_mode?" in done.err
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("model = ", "config.toml: Invalid value"),
+        ("model = 2030-01-01", "model must be a string"),
+        ('sandbox_mode = "full"', "sandbox_mode must be one of"),
+        ('model_provider = "gone"', "no model provider 'gone'"),
+        ('openai_base_url = "localhost"', "must start with http"),
+        ("[model_providers.x]", "model_providers.x.base_url is missing"),
+        ('model_instructions_file = "gone.md"', "gone.md"),
+    ],
+)
+async def test_a_wrong_config_names_its_fault_and_exits_with_2(server, home, config, cause):
+    (home / "config.toml").write_text(config)
+    done = await trio_agent("exec", "Hi")
+
+    assert (done.status, server.model.requests) == (2, [])
+    assert cause in done.err

@@ -1,0 +1,110 @@
+"""Thread files, as crashes, full disks and editors leave them."""
+
+import resource
+import shutil
+import stat
+from codecs import BOM_UTF8
+from pathlib import Path
+
+import pytest
+from helpers import open_in_memory, outline
+
+from trio_agent import FileStore, StoreError, ThreadUnreadable, load_history
+from trio_agent.testing import ScriptedModel
+
+FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
+WHOLE = [
+    *("user: Umbrella in Tromsø?", "reasoning: Check.", "call: weather", "call: exec_command"),
+    *("output: rain", "failed", "agent: Take one.", "user: Why?", "user: Tell a story"),
+    *("partial: Once", "turn_aborted"),
+]
+
+
+def store_with(folder, data):
+    (folder / "thread.jsonl").write_bytes(data)
+    return FileStore(folder)
+
+
+async def resume_and_go_on(store):
+    """Return the history that the thread resumed with."""
+    async with open_in_memory(ScriptedModel("Fine."), store=store, resume="thread") as session:
+        found = session.history
+        assert (await session.run("Next")).text == "Fine."
+    assert await load_history(store, "thread") == session.history
+    return found
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda data: data,
+        lambda data: BOM_UTF8 + data,
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: b"\n" + data.replace(b"\n", b"\n \n"),
+        lambda data: data.rstrip(),
+        lambda data: data + b"\0" * 100,
+    ],
+    ids=["clean", "BOM", "CRLF", "blank lines", "no last break", "zeros after a power cut"],
+)
+async def test_a_thread_of_format_1_opens_whole(tmp_path, saved):
+    store = store_with(tmp_path, saved(FORMAT_1.read_bytes()))
+
+    assert outline(await resume_and_go_on(store)) == WHOLE
+
+
+async def test_a_file_cut_anywhere_resumes_with_valid_history(tmp_path):
+    data = FORMAT_1.read_bytes()
+    ends = [offset for offset, byte in enumerate(data) if byte == ord("\n")]
+    statuses = set()
+    for size in [0, *(end + shift for end in ends for shift in (-9, 0, 1))]:
+        found = await resume_and_go_on(store_with(tmp_path, data[:size]))
+        statuses |= {item.status for item in found if item.type == "tool_output"}
+
+        whole_lines = data[: size + 1].rpartition(b"\n")[0]
+        users = [item for item in found if item.type == "user_message"]
+        assert len(users) == whole_lines.count(b'"user_message"')
+
+    assert "unknown" in statuses
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [((b'"format":1', b'"format":99'), "format 99"), ((b'"text":"rain"', b"?"), r"Line \d+ of")],
+)
+async def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, change, cause):
+    data = FORMAT_1.read_bytes().replace(*change)
+    with pytest.raises(ThreadUnreadable, match=cause):
+        await resume_and_go_on(store_with(tmp_path, data))
+
+    assert (tmp_path / "thread.jsonl").read_bytes() == data
+
+
+async def test_only_the_owner_can_read_a_thread(tmp_path):
+    store = FileStore(tmp_path / "new" / "threads")
+    async with open_in_memory(ScriptedModel(), store=store) as session:
+        paths = store.path(session.id), store.folder, store.folder.parent
+
+    assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o600, 0o700, 0o700]
+
+
+async def test_a_folder_that_cannot_be_used_is_named(tmp_path):
+    shutil.copy(FORMAT_1, tmp_path / "a file")
+    with pytest.raises(StoreError, match="a file"):
+        async with open_in_memory(ScriptedModel(), store=FileStore(tmp_path / "a file")):
+            pass
+
+
+async def test_after_a_write_that_ran_out_of_space_the_backlog_is_written_once(tmp_path):
+    store = FileStore(tmp_path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    async with open_in_memory(ScriptedModel("One.", "Two."), store=store) as session:
+        room = store.path(session.id).stat().st_size + 100_000
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            result = await session.run("x" * 200_000)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+        assert "File too large" in result.warnings[0]
+        assert (await session.run("Second")).warnings == ()
+        assert await load_history(store, session.id) == session.history

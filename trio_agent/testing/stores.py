@@ -1,0 +1,69 @@
+"""A store that breaks on request."""
+
+import errno
+import os
+from collections.abc import Sequence
+
+import attrs
+import trio
+
+from ..protocol.records import Record
+from ..store import MemoryStore, Store, ThreadLog
+
+
+class FaultyStore:
+    """Passes everything on to `store`, until `fail` or `hang`. Each write takes `delay` seconds."""
+
+    def __init__(self, store: Store | None = None, *, delay: float = 0) -> None:
+        self._store = store or MemoryStore()
+        self._delay = delay
+        self._failing = False
+        self._healed: trio.Event | None = None
+
+    def fail(self) -> None:
+        """Refuse each write from now on, as a full disk does."""
+        self._failing = True
+
+    def hang(self) -> None:
+        """Hold each write from now on."""
+        self._healed = self._healed or trio.Event()
+
+    def heal(self) -> None:
+        if self._healed is not None:
+            self._healed.set()
+        self._failing, self._healed = False, None
+
+    async def create(self, thread_id: str) -> ThreadLog:
+        return _FaultyLog(self, await self._store.create(thread_id))
+
+    async def resume(self, thread_id: str) -> tuple[ThreadLog, list[Record]]:
+        log, records = await self._store.resume(thread_id)
+        return _FaultyLog(self, log), records
+
+    async def read(self, thread_id: str) -> list[Record]:
+        return await self._store.read(thread_id)
+
+    async def _before_a_write(self) -> None:
+        if self._delay:
+            await trio.sleep(self._delay)
+        if self._healed is not None:
+            await self._healed.wait()
+        if self._failing:
+            await trio.lowlevel.checkpoint()
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@attrs.frozen
+class _FaultyLog:
+    _store: FaultyStore
+    _log: ThreadLog
+
+    async def append(self, records: Sequence[Record]) -> None:
+        await self._store._before_a_write()
+        await self._log.append(records)
+
+    async def sync(self) -> None:
+        await self._log.sync()
+
+    async def aclose(self) -> None:
+        await self._log.aclose()
