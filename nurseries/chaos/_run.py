@@ -1,0 +1,178 @@
+"""One run of a scenario: its steps, its clock, and its end if it hangs."""
+
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+import trio
+from trio.lowlevel import Task
+
+from . import _internals
+from ._faults import Chaos, Injector
+from ._leaks import IN_TRIO, Census, Leaked
+from ._options import Settings
+from ._plans import CANCEL_ALL, Trigger
+from ._tree import waits, walk
+
+_UNWIND_SECONDS = 0.25
+_POLL_SECONDS = 0.0002
+
+
+class Hung(AssertionError):
+    """A run did not end. The message says where each task waited."""
+
+
+class Blocked(AssertionError):
+    """A task kept the event loop to itself. The message names the code."""
+
+
+class _RealClock(trio.abc.Clock):
+    def __init__(self, sleep_time: Callable[[float], float]) -> None:
+        self._sleep_time = sleep_time
+        self._start = time.perf_counter()
+
+    def start_clock(self) -> None:
+        self._start = time.perf_counter()
+
+    def current_time(self) -> float:
+        return time.perf_counter() - self._start
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        return self._sleep_time(deadline - self.current_time())  # asked only when no task can run
+
+
+class Run(trio.abc.Instrument):
+    """A step is the moment before a task runs, or a stretch in which every task sleeps."""
+
+    def __init__(
+        self, settings: Settings, seed: int, trigger: Trigger, others_at_work: Callable[[], bool]
+    ) -> None:
+        self.errors: list[BaseException] = []
+        self.injector = Injector(trigger, self._stop)
+        self._settings = settings
+        self._seed = seed
+        self._others_at_work = others_at_work
+        self._order = random.Random(seed)
+        self._task_steps = 0
+        self._task_steps_at_last_sleep = 0
+        self._next_task = ""
+        self._deadline = time.monotonic() + settings.timeout
+        self._stopping = False
+        self._abandoned = False
+
+    def execute(
+        self,
+        scenario: Callable[[Chaos], Awaitable[object]],
+        name: str,
+        watchdog: trio.abc.Instrument,
+    ) -> None:
+        clock: trio.abc.Clock
+        if self._settings.clock == "real":
+            clock = _RealClock(self._sleep_in_real_time)
+        else:
+            clock = _internals.virtual_clock(self._sleep_in_virtual_time)
+        try:
+            with _internals.scheduled_by(self._order):
+                trio.run(self._main, scenario, name, clock=clock, instruments=[self, watchdog])
+        except trio.TrioInternalError as error:  # also what a crashed system task comes out as
+            if not self._abandoned:
+                self.errors.append(error)
+
+    async def _main(self, scenario: Callable[[Chaos], Awaitable[object]], name: str) -> None:
+        trio.lowlevel.current_task().name = name
+        census = Census(IN_TRIO, self._settings.allow_leaks)
+        try:
+            with trio.CancelScope() as whole:
+                self.injector.offer(CANCEL_ALL, whole.cancel)
+                await trio.lowlevel.cancel_shielded_checkpoint()  # step 0: cancelled from the start
+                await scenario(Chaos(self.injector))
+            await self.injector.calm()
+        except BaseException as error:  # noqa: ASYNC103 - pytest's outcomes are no Exceptions
+            self.injector.offered.clear()
+            if not self._stopping or is_interrupt(error):
+                self.errors.append(error)
+        if not self.errors and (leaks := census.leaks()):
+            self.errors.append(Leaked(leaks))
+
+    def before_task_step(self, task: Task) -> None:
+        self._task_steps += 1
+        if self.injector.offered and task.name != _internals.CALLBACK_TASK:
+            self._next_task = task.name
+            self._step(self._name_next_task)
+
+    def _name_next_task(self) -> str:
+        return f"t={trio.current_time():g} s, just before {self._next_task} ran"
+
+    def _step(self, prepare: Callable[[], str]) -> bool:
+        fired = self.injector.step(prepare)
+        if fired:
+            # Async actions fired within one batch all start in the next: vary their place in it.
+            self._order.seed(f"{self._seed}{self.injector.injections}")
+        return fired
+
+    def _step_asleep(self, advance: Callable[[], None] = lambda: None) -> bool:
+        def prepare() -> str:
+            advance()
+            return f"t={trio.current_time():g} s, with every task asleep"
+
+        if self._task_steps_at_last_sleep == self._task_steps or not self.injector.offered:
+            return False
+        self._task_steps_at_last_sleep = self._task_steps
+        return self._step(prepare)
+
+    def _sleep_in_real_time(self, seconds: float) -> float:
+        if seconds > 0 and self._step_asleep():
+            return 0
+        return min(seconds, self._deadline - time.monotonic())
+
+    def _sleep_in_virtual_time(self) -> None:
+        clock = trio.lowlevel.current_clock()
+        assert isinstance(clock, trio.testing.MockClock)
+        statistics = trio.lowlevel.current_statistics()
+        gap = max(0, statistics.seconds_to_next_deadline)
+        if gap < math.inf:
+            if not self._step_asleep(lambda: clock.jump(gap / 2)):
+                clock.jump(gap)
+        elif not self._step_asleep():
+            if self._stopping or _waits_for_io(statistics) or self._others_at_work():
+                time.sleep(_POLL_SECONDS)
+            else:
+                self._hang("Deadlock: every task waits, and no timer is set.")
+
+    def after_io_wait(self, timeout: float) -> None:
+        overdue = time.monotonic() >= self._deadline
+        if self._stopping and overdue:
+            self._abandoned = True
+            _internals.abandon_run()
+        elif self._stopping:
+            self._unwind()
+        elif overdue:
+            self._hang(f"Still running after timeout={self._settings.timeout:g} s of real time.")
+        elif self._task_steps > self._settings.max_steps:
+            self._hang(f"Still running after max_steps={self._settings.max_steps} steps.")
+
+    def _hang(self, reason: str) -> None:
+        self._stop(Hung(f"{reason} The tasks were:\n{waits()}"))
+
+    def _stop(self, error: BaseException) -> None:
+        """Fail the run from outside the scenario. What it raises while it unwinds is noise."""
+        if not self._stopping:
+            self._stopping = True
+            self._deadline = time.monotonic() + _UNWIND_SECONDS
+            self.errors.append(error)
+            self._unwind()
+
+    def _unwind(self) -> None:
+        self.injector.offered.clear()
+        for task, _ in list(walk()):
+            _internals.cancel_through_shields(task)
+
+
+def _waits_for_io(statistics: trio.lowlevel.RunStatistics) -> bool:
+    io = statistics.io_statistics
+    return io.tasks_waiting_read + io.tasks_waiting_write > 1  # one is trio's own wake-up socket
+
+
+def is_interrupt(error: BaseException) -> bool:
+    return BaseExceptionGroup("", [error]).subgroup(KeyboardInterrupt) is not None
