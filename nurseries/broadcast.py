@@ -9,7 +9,7 @@ import trio
 T = TypeVar("T")
 
 CHANNEL_SIZE = 1024
-"""How many values may wait for a reader before it counts as behind, and merging starts."""
+"""A reader is behind, and merging starts, once this many values wait, or half of the limit."""
 
 
 class Lagged(Exception):
@@ -21,7 +21,7 @@ class Subscription(Generic[T]):
 
     def __init__(self, source: "Broadcast[T]") -> None:
         self._source = source
-        size = min(CHANNEL_SIZE, source.limit)
+        size = min(CHANNEL_SIZE, (source.limit + 1) // 2)
         self._send, self._receive = trio.open_memory_channel[T](size)
         self._overflow: deque[T] = deque()
         self._overflow_limit = source.limit - size
@@ -74,6 +74,7 @@ class Subscription(Generic[T]):
             self._refill()
 
     def _put(self, value: T) -> None:
+        self._refill()  # use the room that the last receive made
         overflow = self._overflow
         if not overflow:
             try:
@@ -88,6 +89,7 @@ class Subscription(Generic[T]):
         self._lagged = True
         return self.close()
 
+    @trio.lowlevel.enable_ki_protection
     def _refill(self) -> None:
         try:
             while self._overflow:
@@ -119,6 +121,8 @@ class Broadcast(Generic[T]):
         limit: int = 100_000,
         merge: Callable[[T, T], T | None] = lambda earlier, later: None,
     ) -> None:
+        if limit < 1:
+            raise ValueError(f"The limit must be at least 1, not {limit}.")
         self.limit = limit
         self.merge = merge
         self._subscriptions: tuple[Subscription[T], ...] = ()
@@ -132,6 +136,7 @@ class Broadcast(Generic[T]):
             subscription.close()
         return subscription
 
+    @trio.lowlevel.enable_ki_protection
     def publish(self, value: T) -> None:
         """Never waits and never fails, whatever the subscribers do."""
         for subscription in self._subscriptions:

@@ -33,15 +33,17 @@ class StopToken:
     @contextmanager
     def move_on_after_stop(self, delay: float) -> Iterator[trio.CancelScope]:
         """A cancel scope that expires `delay` seconds after the request, past or future."""
-        with trio.CancelScope() as scope:
-            if self.requested:
-                self._arm(scope, delay)
+        scope = trio.CancelScope()
+        if self.requested:
+            self._arm(scope, delay)  # before entry, which notices a deadline that has passed
+        with scope:
             self._delays[scope] = delay
             try:
                 yield scope
             finally:
                 del self._delays[scope]
 
+    @trio.lowlevel.enable_ki_protection
     def _request(self) -> None:
         if not self.requested:
             self._requested_at = trio.current_time()
@@ -51,7 +53,7 @@ class StopToken:
 
     def _arm(self, scope: trio.CancelScope, delay: float) -> None:
         if delay:
-            scope.deadline = self._requested_at + delay
+            scope.deadline = min(scope.deadline, self._requested_at + delay)
         else:
             scope.cancel()  # a deadline would only be noticed in the scheduler's next pass
 
@@ -84,6 +86,8 @@ class GracefulScope:
         self.token._request()
 
     def __enter__(self) -> Self:
+        if self._scope is not None:
+            raise RuntimeError("A GracefulScope can be entered only once. Make a new one.")
         self._scope = self._manager.__enter__()
         return self
 

@@ -14,6 +14,13 @@ def lone(error: BaseException) -> BaseException:
     return error
 
 
+def without_cancelled(error: BaseException | None) -> BaseException | None:
+    """What failed, if anything. A `Cancelled` can be dropped: the next checkpoint raises it."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(trio.Cancelled)[1]
+    return None if isinstance(error, trio.Cancelled) else error
+
+
 @asynccontextmanager
 async def open_lone_nursery() -> AsyncIterator[trio.Nursery]:
     """Like `trio.open_nursery`, but a single error is raised without a group around it."""
@@ -21,10 +28,14 @@ async def open_lone_nursery() -> AsyncIterator[trio.Nursery]:
         async with trio.open_nursery() as nursery:
             yield nursery
     except BaseExceptionGroup as group:
-        error = lone(group)
+        error = lone(without_cancelled(group) or group)
     else:
         return
-    raise error  # outside the handler, so that its context is left as it was
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context  # `raise` replaces it with whatever ended the block
 
 
 @asynccontextmanager
@@ -35,6 +46,7 @@ async def open_sheltered_nursery() -> AsyncIterator[trio.Nursery]:
     because leaving waits for them. Its own exception then comes out as itself. A task that
     fails cancels the other tasks and the block, as in any nursery.
     """
+    block_scope = trio.CancelScope()
     block_ended = trio.Event()
     block_error: BaseException | None = None
 
@@ -42,7 +54,10 @@ async def open_sheltered_nursery() -> AsyncIterator[trio.Nursery]:
         with trio.CancelScope(shield=True):  # bounded by the block's duty to end its tasks
             async with open_lone_nursery() as sheltered:
                 task_status.started(sheltered)
-                await block_ended.wait()
+                try:
+                    await block_ended.wait()
+                finally:
+                    block_scope.cancel()  # now: the other tasks may be slow to end
 
     await trio.lowlevel.checkpoint_if_cancelled()
     try:
@@ -52,15 +67,16 @@ async def open_sheltered_nursery() -> AsyncIterator[trio.Nursery]:
                 sheltered = await outer.start(host)
                 outer.cancel_scope.shield = False
                 assert isinstance(sheltered, trio.Nursery)
-                yield sheltered
+                with block_scope:
+                    yield sheltered
             except BaseException as error:  # noqa: ASYNC103 - raised again below
                 block_error = error
             outer.cancel_scope.shield = True
             block_ended.set()
     except BaseException as task_error:
-        if block_error is None or isinstance(block_error, trio.Cancelled):
+        if (block_failure := without_cancelled(block_error)) is None:
             raise
-        both = [block_error, task_error]
+        both = [block_failure, task_error]
         raise BaseExceptionGroup("The block and a task failed", both) from None  # noqa: ASYNC104
     if block_error is not None:
         raise block_error

@@ -9,7 +9,7 @@ from typing import ParamSpec
 import trio
 
 from .graceful import GracefulScope
-from .groups import lone
+from .groups import lone, open_lone_nursery, without_cancelled
 from .tasks import describe, leaves
 
 P = ParamSpec("P")
@@ -18,6 +18,8 @@ logger = logging.getLogger("nurseries")
 
 UNWIND = 0.004
 """Seconds that cancelled code gets to leave its `finally` blocks before it is fenced."""
+UNWIND_PASSES = 16
+"""Scheduler passes that it gets after that: a stall of the process can use up the seconds."""
 
 
 class Fence:
@@ -53,6 +55,7 @@ class Job:
         self._ahead = ahead
         self._returned = trio.Event()
         self._ended = trio.Event()
+        self._unhandled: BaseException | None = None
         self.token = self._scope.token
         self.fence = Fence()
         self.error: BaseException | None = None
@@ -68,6 +71,7 @@ class Job:
         """Wait until the job's `finish` has returned."""
         await self._ended.wait()
 
+    @trio.lowlevel.enable_ki_protection
     def stop(self) -> None:
         """Start the grace period, also for the jobs that this one waits behind."""
         job: Job | None = self
@@ -75,18 +79,38 @@ class Job:
             job._scope.stop()
             job = job._ahead
 
-    async def _work(self, run: JobFunction) -> None:
+    def _close_fence(self, workers: trio.Nursery) -> None:
+        self.fence.closed = True
+        if not self._returned.is_set():
+            self.stragglers = sorted(
+                describe(leaf) for task in workers.child_tasks for leaf in leaves(task)
+            )
+
+    async def _work(self, run: JobFunction) -> None:  # noqa: ASYNC910 - a task of its own
         try:
             with self._scope:
                 await run(self)
-        except trio.Cancelled:
-            raise
-        except BaseException as error:  # noqa: ASYNC103 - handed to `finish`
-            if self.fence.closed:
-                logger.exception("A fenced task failed")
-            else:
-                self.error = lone(error)
+        except BaseException as error:  # noqa: ASYNC103 - handed to `finish` or the nursery
+            if (failure := without_cancelled(error)) is None:
+                raise
+            self._fail(lone(failure))
         self._returned.set()
+
+    def _fail(self, error: BaseException) -> None:
+        if not self.fence.closed:
+            self.error = self._unhandled = error
+        elif isinstance(error, Exception):
+            logger.error("A fenced task failed", exc_info=error)
+        else:
+            self._unhandled = error
+
+    async def _wait_for_run(self) -> None:
+        with self.token.move_on_after_stop(self._scope.grace + UNWIND):
+            await self._returned.wait()
+        for _ in range(UNWIND_PASSES):
+            if self._returned.is_set():
+                break
+            await trio.lowlevel.checkpoint()
 
 
 class TaskSlot:
@@ -97,6 +121,9 @@ class TaskSlot:
     grace period if it has not. Such a straggler is fenced and stays in `nursery`, while the
     slot goes on to the next job. Cancelling `nursery` cancels both functions; use
     `open_sheltered_nursery` where every job must get its `finish`.
+
+    An error of `run` goes to `finish` as `job.error`. These are raised in `nursery`: an error
+    of `finish`, one that no `finish` got to see, and `KeyboardInterrupt` and its like.
     """
 
     def __init__(self, nursery: trio.Nursery, *, grace: float = 0.1) -> None:
@@ -109,6 +136,7 @@ class TaskSlot:
         """The newest job that has not ended, running or waiting."""
         return self._jobs[-1] if self._jobs else None
 
+    @trio.lowlevel.enable_ki_protection
     def enqueue(self, run: JobFunction, finish: JobFunction, *, name: str | None = None) -> Job:
         """Start a job once those before it have ended.
 
@@ -139,23 +167,22 @@ class TaskSlot:
     async def _supervise(
         self, job: Job, run: JobFunction, finish: JobFunction, name: str | None
     ) -> None:
-        async with trio.open_nursery() as workers:
-            try:
-                if job._ahead is not None:
-                    await job._ahead.wait()
-                    job._ahead = None
-                if not job.token.requested:
-                    workers.start_soon(job._work, run, name=name or run)
-                    with job.token.move_on_after_stop(self._grace + UNWIND):
-                        await job._returned.wait()
-                job.fence.closed = True
-                if not job._returned.is_set():
-                    job.stragglers = sorted(
-                        describe(leaf) for task in workers.child_tasks for leaf in leaves(task)
-                    )
-                await finish(job)
-            finally:
-                self._jobs.remove(job)
-                job._ended.set()
-        if job.error is not None and not isinstance(job.error, Exception):
-            raise job.error  # KeyboardInterrupt and its like are meant for the program
+        try:
+            async with open_lone_nursery() as workers:
+                try:
+                    if job._ahead is not None:
+                        await job._ahead.wait()
+                        job._ahead = None
+                    if not job.token.requested:
+                        workers.start_soon(job._work, run, name=name or run)
+                        await job._wait_for_run()
+                    job._close_fence(workers)
+                    if isinstance(job.error, Exception):
+                        job._unhandled = None  # it is for `finish` to handle
+                    await finish(job)
+                finally:
+                    self._jobs.remove(job)
+                    job._ended.set()
+        finally:
+            if job._unhandled is not None:
+                raise job._unhandled
