@@ -1,0 +1,1 @@
+"""Interrupt latency and running costs, beside other agent libraries. See docs/benchmarks.md."""

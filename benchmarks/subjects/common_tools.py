@@ -1,0 +1,33 @@
+"""The tools that are the same on trio and asyncio."""
+
+import time
+
+import anyio
+
+from ..trail import TICK_SECONDS, Trail
+
+WORK_TICKS = 60
+"""A count rather than a deadline, so that a stalled process cannot skip the work."""
+
+
+async def echo(text: str) -> str:  # noqa: ASYNC124 - a sync tool would run in a thread
+    """Return the text."""
+    return text  # noqa: ASYNC910 - the tool itself should cost nothing
+
+
+async def ordinary(folder: str) -> str:
+    """Work for a while."""
+    trail = Trail(folder)
+    for _ in range(WORK_TICKS):
+        trail.tick()
+        await anyio.sleep(TICK_SECONDS)
+    return "done"  # noqa: ASYNC910 - the loop is never empty
+
+
+def blocking(folder: str) -> str:
+    """Work for a while, in a thread."""
+    trail = Trail(folder)
+    for _ in range(WORK_TICKS):
+        trail.tick()
+        time.sleep(TICK_SECONDS)
+    return "done"

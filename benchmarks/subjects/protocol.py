@@ -1,0 +1,48 @@
+"""What an adapter provides."""
+
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Literal, Protocol, TypeVar
+
+import attrs
+
+MODEL = "scripted"
+API_KEY = "unused"
+
+ToolName = Literal["echo", "ordinary", "ignoring", "shielded", "blocking", "exec_command"]
+
+Snapshot = TypeVar("Snapshot")
+Snapshot_co = TypeVar("Snapshot_co", covariant=True)
+
+
+@attrs.frozen
+class Heard:
+    """What a library told its caller during one turn."""
+
+    deltas: list[str] = attrs.field(factory=list)
+    warnings: list[str] = attrs.field(factory=list)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.deltas)
+
+
+class Conversation(Protocol[Snapshot_co]):
+    async def run_turn(self, prompt: str, heard: Heard) -> None:
+        """Read every event, until the library says that the turn is over. Raise if it failed."""
+
+    def interrupt(self) -> None:
+        """Ask the running turn to stop, without waiting."""
+
+    async def snapshot(self) -> Snapshot_co:
+        """The history so far, for other conversations to start from."""
+
+
+class Subject(Protocol[Snapshot]):
+    def __init__(self, base_url: str, folder: Path) -> None:
+        """`folder` is for whatever the library writes."""
+
+    def open_conversation(
+        self, tool: ToolName, snapshot: Snapshot | None
+    ) -> AbstractAsyncContextManager[Conversation[Snapshot]]:
+        """A new conversation in which the model has this one tool."""

@@ -1,0 +1,68 @@
+"""What a turn's work leaves in a folder, so that no library is taken at its word."""
+
+import json
+import os
+import shlex
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+TICK_SECONDS = 0.005
+COMMAND_SECONDS = 5
+
+Message = tuple[str, str]
+"""A role and its text."""
+
+
+class Trail:
+    """Times are from `time.monotonic`, which all processes share."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = Path(folder).resolve()
+        self._ticks = self.folder / "ticks"
+        self._pids = self.folder / "pids"
+        self._messages = self.folder / "messages"
+
+    def tick(self, moment: float | None = None) -> None:
+        """Note that the work was going on at that moment, by default now."""
+        with self._ticks.open("a") as ticks:
+            ticks.write(f"{moment or time.monotonic()}\n")
+
+    def last_tick(self) -> float:
+        return max(map(float, _words(self._ticks)), default=0)
+
+    def has_begun(self) -> bool:
+        return bool(_words(self._ticks) or _words(self._pids))
+
+    def command(self) -> str:
+        """A shell command with a child, which notes the ids of both."""
+        folder = shlex.quote(str(self.folder))
+        return f"cd {folder}; sleep {COMMAND_SECONDS} & echo $$ $! > {self._pids.name}; wait"
+
+    def live_processes(self) -> list[int]:
+        # The working folder tells ours from a zombie, and from a stranger with a reused id.
+        return [pid for pid in map(int, _words(self._pids)) if _working_folder(pid) == self.folder]
+
+    def kill_processes(self) -> None:
+        for pid in self.live_processes():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def note_messages(self, messages: list[Message]) -> None:
+        self._messages.write_text(json.dumps(messages))
+
+    def server_saw(self, role: str, text: str) -> bool:
+        messages = json.loads(self._messages.read_text()) if self._messages.exists() else []
+        return any(speaker == role and text in said for speaker, said in messages)
+
+
+def _words(path: Path) -> list[str]:
+    return path.read_text().split() if path.exists() else []
+
+
+def _working_folder(pid: int) -> Path | None:
+    try:
+        return Path(f"/proc/{pid}/cwd").readlink()
+    except OSError:
+        return None
