@@ -7,81 +7,86 @@ from pathlib import Path
 import httpx
 import pytest
 
+from trio_agent import MemoryStore, Responses, Settings, ToolCall, open_session, tool
 from trio_agent.local import DEFAULT_MODEL, LocalModelError, open_local_server
 
 pytestmark = pytest.mark.real_model
 
 CACHE = Path.home() / ".trio-agent" / "local"
+SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def function(name, description, **types):
-    properties = {key: {"type": kind} for key, kind in types.items()}
-    parameters = {"type": "object", "properties": properties, "required": list(types)}
-    return {"type": "function", "name": name, "description": description, "parameters": parameters}
+@tool
+def multiply(a: int, b: int) -> int:
+    """Multiply two whole numbers."""
+    return a * b
 
 
-MULTIPLY = function("multiply", "Multiply two whole numbers.", a="integer", b="integer")
-GET_TIME = function("get_time", "Get the local time in a city.", city="string")
-EXEC = function("exec_command", "Run a shell command.", cmd="string")
-
-
-def message(role, text):
-    kind = "output_text" if role == "assistant" else "input_text"
-    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
+@tool
+def exec_command(cmd: str) -> str:
+    """Run a shell command."""
+    return "Wall time: 0.0031 seconds\nProcess exited with code 0\nOutput:\nLinux\n"
 
 
 @asynccontextmanager
-async def open_client(model=DEFAULT_MODEL):
-    async with open_local_server(model, cache=CACHE) as server:
-        headers = {"Authorization": f"Bearer {server.api_key}"}
-        async with httpx.AsyncClient(
-            base_url=server.base_url, headers=headers, timeout=120, trust_env=False
-        ) as client:
-            yield client
+async def open_local_session(name, *tools):
+    async with open_local_server(name, cache=CACHE) as server:
+        model = Responses(server.model, base_url=server.base_url, api_key=server.api_key)
+        async with open_session(
+            model, tools=tools, store=MemoryStore(), settings=Settings(instructions="")
+        ) as session:
+            yield session
 
 
-async def ask(client, items, tools=()):
-    body = {"input": items, "tools": tools, "max_output_tokens": 100}
-    [item] = (await client.post("/responses", json=body)).raise_for_status().json()["output"]
-    return item
+def calls(session):
+    return [json.loads(item.arguments) for item in session.history if isinstance(item, ToolCall)]
 
 
-@pytest.mark.parametrize(
-    ("tools", "prompt", "arguments", "output"),
-    [
-        ([MULTIPLY, GET_TIME], "What is 1234 times 5678?", {"a": 1234, "b": 5678}, "7006652"),
-        ([GET_TIME, MULTIPLY], "What time is it in Oslo?", {"city": "Oslo"}, "14:05"),
-        ([EXEC], "Run the command `uname -s`.", {"cmd": "uname -s"}, "Linux"),
-    ],
-)
-async def test_the_default_model_calls_a_tool_and_uses_its_result(tools, prompt, arguments, output):
-    async with open_client() as client:
-        call = await ask(client, [message("user", prompt)], tools)
-        result = {"type": "function_call_output", "call_id": call["call_id"], "output": output}
-        answer = await ask(client, [message("user", prompt), call, result], tools)
-
-    assert (call["name"], json.loads(call["arguments"])) == (tools[0]["name"], arguments)
-    assert output in answer["content"][0]["text"]
+async def interrupt_a_long_answer(session):
+    turn = await session.start_turn("Tell me a long story about a lighthouse keeper.")
+    deltas = 0
+    async for event in turn:
+        deltas += event.type == "text_delta"
+        if deltas == 20:
+            await turn.interrupt()
+    return await turn.result()
 
 
-@pytest.mark.parametrize("model", [DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct"])
-async def test_a_small_model_answers_after_an_interrupt(model):
-    items = [
-        message("user", "Tell me a long story about a lighthouse."),
-        message("assistant", "Once upon a time, there"),
-        message("user", "<turn_aborted>The user interrupted the turn.</turn_aborted>"),
-        message("user", "What is the capital of France?"),
-    ]
-    async with open_client(model) as client:
-        answer = await ask(client, items)
+async def test_the_default_model_uses_a_tool_before_and_after_an_interrupt():
+    async with open_local_session(DEFAULT_MODEL, multiply) as session:
+        before = await session.run("What is 1234 times 5678?")
+        story = await interrupt_a_long_answer(session)
+        after = await session.run("What is 111 times 222?")
 
-    assert "Paris" in answer["content"][0]["text"]
+    assert calls(session) == [{"a": 1234, "b": 5678}, {"a": 111, "b": 222}]
+    assert "7006652" in before.text
+    assert story.status == "interrupted"
+    assert "24642" in after.text
+
+
+async def test_the_default_model_passes_on_a_dictated_command_and_its_output():
+    async with open_local_session(DEFAULT_MODEL, exec_command) as session:
+        result = await session.run("Run the command `uname -s`.")
+
+    assert calls(session) == [{"cmd": "uname -s"}]
+    assert "Linux" in result.text
+
+
+async def test_the_smallest_model_answers_after_an_interrupt():
+    async with open_local_session(SMALLEST_MODEL) as session:
+        story = await interrupt_a_long_answer(session)
+        answer = await session.run("What is the capital of France?")
+
+    assert story.status == "interrupted"
+    assert "Paris" in answer.text
 
 
 async def test_the_server_refuses_a_request_without_its_key():
-    async with open_client() as client:
-        del client.headers["Authorization"]
-        response = await client.post("/responses", json={"input": "Hello"})
+    async with (
+        open_local_server(cache=CACHE) as server,
+        httpx.AsyncClient(trust_env=False) as client,
+    ):
+        response = await client.post(f"{server.base_url}/responses", json={"input": "Hello"})
 
     assert response.status_code == 401
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -87,7 +88,7 @@ async def hub(monkeypatch):
         yield listener
 
 
-async def serve_files(hub, files, requests, task_status=trio.TASK_STATUS_IGNORED):
+async def serve_files(hub, files, requests):
     async def answer(stream):
         request = (await stream.receive_some()).decode()
         requests.append(request)
@@ -100,7 +101,7 @@ async def serve_files(hub, files, requests, task_status=trio.TASK_STATUS_IGNORED
         )
         await stream.send_all(head.encode() + (body if method == "GET" else b""))
 
-    await trio.serve_listeners(answer, [hub], task_status=task_status)
+    await trio.serve_listeners(answer, [hub])
 
 
 async def start_and_stop(model, cache):
@@ -110,8 +111,10 @@ async def start_and_stop(model, cache):
 
 async def until(condition):
     with trio.fail_after(60):
-        while not condition():
+        while True:  # another process has no event to set
             await trio.sleep(0.01)
+            if condition():
+                return
 
 
 async def read_to_end(stream):
@@ -203,7 +206,7 @@ async def test_a_cache_that_cannot_be_made_is_named(program, gguf):
 
 async def test_two_set_ups_at_once_download_once(program, hub, cache, nursery, capfd):
     requests = []
-    await nursery.start(serve_files, hub, {"/a/b/resolve/main/c.gguf": b"weights"}, requests)
+    nursery.start_soon(serve_files, hub, {"/a/b/resolve/main/c.gguf": b"weights"}, requests)
 
     async with trio.open_nursery() as both:
         both.start_soon(start_and_stop, "a/b/c.gguf", cache)
@@ -218,7 +221,7 @@ async def test_two_set_ups_at_once_download_once(program, hub, cache, nursery, c
 async def test_a_failed_download_is_reported_without_a_traceback(
     program, hub, cache, nursery, capfd
 ):
-    await nursery.start(serve_files, hub, {}, [])
+    nursery.start_soon(serve_files, hub, {}, [])
 
     with pytest.raises(LocalModelError, match=r"Could not get a/b/c\.gguf .*404"):
         await start_and_stop("a/b/c.gguf", cache)
@@ -239,8 +242,10 @@ async def test_cancelling_a_download_ends_it_and_caches_nothing(program, hub, ca
 
 def host_command(model, cache, body):
     script = f"""
-import pathlib, sys, trio
+import pathlib, signal, sys, trio
 from trio_agent.local import open_local_server
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
 async def main():
     async with open_local_server({str(model)!r}, cache=pathlib.Path({str(cache)!r})):
@@ -251,13 +256,14 @@ trio.run(main)
     return [sys.executable, "-c", script]
 
 
-async def test_a_download_dies_with_the_host(program, hub, cache):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+async def test_a_download_dies_with_the_host(program, hub, cache, number):
     host = await trio.lowlevel.open_process(host_command("a/b/c.gguf", cache, "pass"))
     download = await hub.accept()
     request = await download.receive_some()
-    host.kill()
-    await host.wait()
+    host.send_signal(number)
 
+    assert await host.wait() == -number  # a KeyboardInterrupt in a group would give 1
     assert b"c.gguf" in request + await read_to_end(download)
 
 

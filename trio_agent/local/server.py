@@ -13,6 +13,7 @@ import httpx
 import trio
 
 from nurseries import open_lone_nursery
+from nurseries.groups import lone
 from nurseries.processes import ProcessTree, open_spawner
 
 from .errors import LocalModelError
@@ -20,7 +21,7 @@ from .locations import DEFAULT_MODEL, Weights, locate_program, locate_weights
 
 SET_UP_LIMIT = 4 * 3600  # seconds; enough for a large GGUF on a slow line
 START_LIMIT = 300
-LOG_TAIL = 2000  # bytes
+LOG_BYTES, LOG_LINES = 4000, 10  # kept, and shown in an error
 
 
 @attrs.frozen(kw_only=True)
@@ -85,6 +86,8 @@ async def _set_up(model: str, cache: Path) -> None:
             )
     except trio.TooSlowError:
         raise LocalModelError(f"Setting up {model} took more than {SET_UP_LIMIT} s.") from None
+    except BaseExceptionGroup as group:  # run_process wraps a Ctrl-C
+        raise lone(group) from None
     finally:
         os.close(lifeline)
         os.close(held)
@@ -125,7 +128,7 @@ async def _wait_until_ready(tree: ProcessTree, origin: str, api_key: str, weight
             problem = f"exited with status {await tree.wait()}"
             nursery.cancel_scope.cancel()
     if window is None:
-        tail = log.decode(errors="replace").rstrip()
+        tail = "\n".join(log.decode(errors="replace").splitlines()[-LOG_LINES:])
         raise LocalModelError(f"llama-server {problem}, loading {weights.path}. Its log:\n{tail}")
     return window
 
@@ -144,4 +147,4 @@ async def _poll_context_window(origin: str, api_key: str) -> int:
 async def _read_log(tree: ProcessTree, tail: bytearray) -> None:
     while chunk := await tree.receive_output():
         tail += chunk
-        del tail[:-LOG_TAIL]
+        del tail[:-LOG_BYTES]
