@@ -20,6 +20,8 @@ from .tasks import describe
 _KEPT_STALLS = 100
 _BYSTANDERS = sys.stdlib_module_names | {"trio"}
 
+_Step = tuple[float, Task, int]  # its start, task and thread; a plain tuple, for speed
+
 
 @attrs.frozen(kw_only=True)
 class Stall:
@@ -56,7 +58,7 @@ class Watchdog(trio.abc.Instrument):
         self.limit = limit
         self.stalls: deque[Stall] = deque(maxlen=_KEPT_STALLS)
         self._on_stall = on_stall
-        self._step: tuple[float, Task, int] | None = None  # start, task, thread
+        self._step: _Step | None = None
         self._last_reported_start = 0.0
         self._reporting = threading.Lock()
 
@@ -76,13 +78,25 @@ class Watchdog(trio.abc.Instrument):
         step = self._step
         return monotonic() - step[0] if step else 0.0
 
+    # A step ends where the next thing begins, which spares trio a second hook on every step.
     def before_task_step(self, task: Task) -> None:
-        self._step = (monotonic(), task, threading.get_ident())
+        now = monotonic()
+        previous, self._step = self._step, (now, task, threading.get_ident())
+        if previous and now - previous[0] >= self.limit:
+            self._report_unseen(previous)
 
-    def after_task_step(self, task: Task) -> None:
-        step, self._step = self._step, None
-        if step and monotonic() - step[0] >= self.limit:
-            self._report(step[0], task, f"  Its next wait: {describe(task)}")
+    def before_io_wait(self, timeout: float) -> None:
+        previous, self._step = self._step, None
+        if previous and monotonic() - previous[0] >= self.limit:
+            self._report_unseen(previous)
+
+    def after_run(self) -> None:
+        self.before_io_wait(0)
+
+    def _report_unseen(self, step: _Step) -> None:
+        """The thread misses a stall when it cannot get the GIL before the step is over."""
+        started, task, _ = step
+        self._report(started, task, f"  Afterwards: {describe(task)}")
 
     def _patrol(self) -> None:
         pause = self.limit
@@ -134,11 +148,10 @@ def watch_event_loop(
 ) -> Iterator[Watchdog]:
     """Watch the running trio loop for the length of the block. Stalls are logged by default."""
     with Watchdog(limit, on_stall) as watchdog:
-        task = trio.lowlevel.current_task()
         trio.lowlevel.add_instrument(watchdog)
-        watchdog.before_task_step(task)  # this step is under way already
+        watchdog.before_task_step(trio.lowlevel.current_task())  # this step is under way
         try:
             yield watchdog
         finally:
-            watchdog.after_task_step(task)
+            watchdog.after_run()
             trio.lowlevel.remove_instrument(watchdog)

@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import random
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Self, TypeVarTuple
@@ -85,7 +86,9 @@ class Chaos:
 class Injector:
     """Counts the steps for which each fault is on offer, and fires those that are due."""
 
-    def __init__(self, trigger: Trigger, on_error: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self, trigger: Trigger, order: random.Random, on_error: Callable[[BaseException], None]
+    ) -> None:
         self.offered: dict[str, Fault] = {}
         self.steps: dict[str, int] = {}
         self.steps_at_last_fault: dict[str, int] = {}
@@ -95,6 +98,7 @@ class Injector:
         self.injections: list[Injection] = []
         self.scenes: list[str] = []
         self._trigger = trigger
+        self._order = order
         self._on_error = on_error
         self._actions_done: list[trio.Event] = []
 
@@ -130,6 +134,9 @@ class Injector:
         self.fired.append(fault)
         self.injections.append(Injection(fault.name, fault.step))
         self.steps_at_last_fault = self.steps.copy()
+        # An async action starts in the next batch, whichever step of this one fired it.
+        # A new shuffle gives it a different place there each time.
+        self._order.seed(self._order.getrandbits(32) + fault.step)
         self.scenes.append(
             f"When {fault.name!r} fired (step {fault.step}, {moment}), the tasks were:\n{waits()}"
         )

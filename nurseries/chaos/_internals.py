@@ -3,13 +3,14 @@
 import ctypes
 import random
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import AsyncGeneratorType
 from typing import Any, NoReturn
 
-import trio.testing
+import trio
 from trio._core import _run, _thread_cache
+from trio._core._mock_clock import MockClock  # trio.testing would import pytest
 from trio.lowlevel import Task
 
 _scheduler: Any = _run
@@ -29,9 +30,9 @@ def scheduled_by(order: random.Random) -> Iterator[None]:
         _scheduler._r, _scheduler._ALLOW_DETERMINISTIC_SCHEDULING = saved
 
 
-def virtual_clock(on_idle: Callable[[], None]) -> trio.testing.MockClock:
+def virtual_clock(on_idle: Callable[[], None]) -> MockClock:
     """A clock that calls `on_idle` where it would have jumped to the next deadline."""
-    clock = trio.testing.MockClock(autojump_threshold=0)
+    clock = MockClock(autojump_threshold=0)
     vars(clock)["_autojump"] = on_idle
     return clock
 
@@ -58,13 +59,14 @@ def started_generators() -> list[AsyncGeneratorType[object, NoReturn]]:
     return list(_context.runner.asyncgens.alive)
 
 
-def cancel_through_shields(task: Task) -> None:
-    """Cancel every scope around `task`, up to trio's own."""
-    outermost = _context.runner.system_nursery._cancel_status.parent
-    status: Any = task._cancel_status
-    while status not in (None, outermost):
-        status._scope.cancel()
-        status = status.parent
+def cancel_through_shields(tasks: Iterable[Task]) -> None:
+    """Cancel the main task and the system tasks, and lift every shield around `tasks`."""
+    _context.runner.system_nursery.cancel_scope.cancel()
+    for task in tasks:
+        status: Any = task._cancel_status
+        while status is not None:
+            status._scope.shield = False
+            status = status.parent
 
 
 class _Abandoned(Exception):
@@ -77,7 +79,7 @@ class _BrokenClock:
 
 
 def abandon_run() -> None:
-    """From `after_io_wait`: make `trio.run` raise `TrioInternalError` with its tasks unfinished."""
+    """From `before_io_wait`: make `trio.run` raise `TrioInternalError`, its tasks unfinished."""
     runner = _context.runner
     runner.clock = _BrokenClock()
     runner.entry_queue.done = True  # so threads that end later are told that the run is over

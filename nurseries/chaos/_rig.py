@@ -78,8 +78,8 @@ class Rig:
         self._watchdog.stalls.clear()
         self._broken_off = False
         census = Census(IN_PROCESS, self._settings.allow_leaks)
-        run = Run(self._settings, seed, trigger, lambda: bool(busy_threads() - self._threads))
-        run.execute(self._scenario, self.name, self._watchdog)
+        run = Run(self._settings, seed, trigger, self._watchdog, self._threads_at_work)
+        run.execute(self._scenario, self.name)
         errors, injector = run.errors, run.injector
         if any(map(is_interrupt, errors)):
             raise KeyboardInterrupt
@@ -94,6 +94,9 @@ class Rig:
         del run, injector  # the faults' actions hold the scenario's objects
         error = self._verdict(errors, census)
         return attrs.evolve(outcome, error=error) if error else outcome
+
+    def _threads_at_work(self) -> bool:
+        return bool(busy_threads() - self._threads)
 
     def _verdict(self, errors: list[BaseException], census: Census) -> BaseException | None:
         litter = [

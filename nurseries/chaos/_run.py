@@ -4,10 +4,12 @@ import math
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import trio
 from trio.lowlevel import Task
 
+from ..watchdog import Watchdog
 from . import _internals
 from ._faults import Chaos, Injector
 from ._leaks import IN_TRIO, Census, Leaked
@@ -46,14 +48,20 @@ class Run(trio.abc.Instrument):
     """A step is the moment before a task runs, or a stretch in which every task sleeps."""
 
     def __init__(
-        self, settings: Settings, seed: int, trigger: Trigger, others_at_work: Callable[[], bool]
+        self,
+        settings: Settings,
+        seed: int,
+        trigger: Trigger,
+        watchdog: Watchdog,
+        others_at_work: Callable[[], bool],
     ) -> None:
         self.errors: list[BaseException] = []
-        self.injector = Injector(trigger, self._stop)
-        self._settings = settings
-        self._seed = seed
-        self._others_at_work = others_at_work
         self._order = random.Random(seed)
+        self.injector = Injector(trigger, self._order, self._stop)
+        self._settings = settings
+        self._watchdog = watchdog
+        self._others_at_work = others_at_work
+        self._virtual = _internals.virtual_clock(self._sleep_in_virtual_time)
         self._task_steps = 0
         self._task_steps_at_last_sleep = 0
         self._next_task = ""
@@ -61,25 +69,24 @@ class Run(trio.abc.Instrument):
         self._stopping = False
         self._abandoned = False
 
-    def execute(
-        self,
-        scenario: Callable[[Chaos], Awaitable[object]],
-        name: str,
-        watchdog: trio.abc.Instrument,
-    ) -> None:
-        clock: trio.abc.Clock
-        if self._settings.clock == "real":
-            clock = _RealClock(self._sleep_in_real_time)
-        else:
-            clock = _internals.virtual_clock(self._sleep_in_virtual_time)
+    def __dir__(self) -> list[str]:
+        # Trio searches dir() for hooks. The full list would cost a twentieth of a short run.
+        return ["before_task_step", "before_io_wait"]
+
+    def execute(self, scenario: Callable[[Chaos], Awaitable[object]], name: str) -> None:
+        real = self._settings.clock == "real"
+        clock = _RealClock(self._sleep_in_real_time) if real else self._virtual
         try:
             with _internals.scheduled_by(self._order):
-                trio.run(self._main, scenario, name, clock=clock, instruments=[self, watchdog])
+                trio.run(self._main, scenario, name, clock=clock, instruments=[self])
         except trio.TrioInternalError as error:  # also what a crashed system task comes out as
             if not self._abandoned:
                 self.errors.append(error)
+        finally:
+            self._watchdog.after_run()
 
     async def _main(self, scenario: Callable[[Chaos], Awaitable[object]], name: str) -> None:
+        __tracebackhide__ = True
         trio.lowlevel.current_task().name = name
         census = Census(IN_TRIO, self._settings.allow_leaks)
         try:
@@ -96,20 +103,14 @@ class Run(trio.abc.Instrument):
             self.errors.append(Leaked(leaks))
 
     def before_task_step(self, task: Task) -> None:
+        self._watchdog.before_task_step(task)  # cheaper than a second instrument
         self._task_steps += 1
         if self.injector.offered and task.name != _internals.CALLBACK_TASK:
             self._next_task = task.name
-            self._step(self._name_next_task)
+            self.injector.step(self._name_next_task)
 
     def _name_next_task(self) -> str:
         return f"t={trio.current_time():g} s, just before {self._next_task} ran"
-
-    def _step(self, prepare: Callable[[], str]) -> bool:
-        fired = self.injector.step(prepare)
-        if fired:
-            # Async actions fired within one batch all start in the next: vary their place in it.
-            self._order.seed(f"{self._seed}{self.injector.injections}")
-        return fired
 
     def _step_asleep(self, advance: Callable[[], None] = lambda: None) -> bool:
         def prepare() -> str:
@@ -119,7 +120,7 @@ class Run(trio.abc.Instrument):
         if self._task_steps_at_last_sleep == self._task_steps or not self.injector.offered:
             return False
         self._task_steps_at_last_sleep = self._task_steps
-        return self._step(prepare)
+        return self.injector.step(prepare)
 
     def _sleep_in_real_time(self, seconds: float) -> float:
         if seconds > 0 and self._step_asleep():
@@ -127,20 +128,19 @@ class Run(trio.abc.Instrument):
         return min(seconds, self._deadline - time.monotonic())
 
     def _sleep_in_virtual_time(self) -> None:
-        clock = trio.lowlevel.current_clock()
-        assert isinstance(clock, trio.testing.MockClock)
         statistics = trio.lowlevel.current_statistics()
         gap = max(0, statistics.seconds_to_next_deadline)
         if gap < math.inf:
-            if not self._step_asleep(lambda: clock.jump(gap / 2)):
-                clock.jump(gap)
+            if not self._step_asleep(lambda: self._virtual.jump(gap / 2)):
+                self._virtual.jump(gap)
         elif not self._step_asleep():
             if self._stopping or _waits_for_io(statistics) or self._others_at_work():
                 time.sleep(_POLL_SECONDS)
             else:
                 self._hang("Deadlock: every task waits, and no timer is set.")
 
-    def after_io_wait(self, timeout: float) -> None:
+    def before_io_wait(self, timeout: float) -> None:
+        self._watchdog.before_io_wait(timeout)
         overdue = time.monotonic() >= self._deadline
         if self._stopping and overdue:
             self._abandoned = True
@@ -165,8 +165,9 @@ class Run(trio.abc.Instrument):
 
     def _unwind(self) -> None:
         self.injector.offered.clear()
-        for task, _ in list(walk()):
-            _internals.cancel_through_shields(task)
+        _internals.cancel_through_shields([task for task, _ in walk()])
+        with suppress(trio.RunFinishedError):  # the loop may have decided to sleep already
+            trio.lowlevel.current_trio_token().run_sync_soon(lambda: None)
 
 
 def _waits_for_io(statistics: trio.lowlevel.RunStatistics) -> bool:

@@ -1,5 +1,7 @@
 """The pytest plugin. It loads in every pytest run, so the kit is imported only when used."""
 
+from __future__ import annotations  # older pytests lack some of the types
+
 import inspect
 import os
 from collections.abc import Callable, Generator
@@ -43,17 +45,26 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", line)
 
 
+def _marks(item: pytest.Item) -> list[pytest.Mark]:
+    return [mark for mark in item.iter_markers() if mark.name in ("chaos_sweep", "chaos_fuzz")]
+
+
+def _shell_name(item: pytest.Item) -> str:
+    """The test's id as seen from where pytest was started, which need not be its root."""
+    path = os.path.relpath(item.path, item.config.invocation_params.dir)
+    return f"{path}::{item.nodeid.partition('::')[2]}"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if isinstance(item, pytest.Function):  # pytest-trio swaps it for a sync one before the call
-        item.stash.setdefault(_TEST_FUNCTION, item.obj)
+    if isinstance(item, pytest.Function) and (_marks(item) or "chaos" in item.fixturenames):
+        item.stash.setdefault(_TEST_FUNCTION, item.obj)  # before pytest-trio wraps it
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
-    path = os.path.relpath(item.path, item.config.invocation_params.dir)
-    host = Host(f"{path}::{item.nodeid.partition('::')[2]}", item.config.getoption("chaos_replay"))
+    host = Host(lambda: _shell_name(item), item.config.getoption("chaos_replay"))
     token = current_host.set(host)
     try:
         return (yield)
@@ -76,14 +87,12 @@ def _skip_or_xfail(error: BaseException | None) -> BaseException | None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     __tracebackhide__ = True
-    marks = [
-        mark for mark in pyfuncitem.iter_markers() if mark.name in ("chaos_sweep", "chaos_fuzz")
-    ]
+    marks = _marks(pyfuncitem)
     if not marks and not isinstance(pyfuncitem.funcargs.get("chaos"), _Placeholder):
         return None
     from ._sweeps import fuzz, sweep
 
-    test = pyfuncitem.stash[_TEST_FUNCTION]
+    test = pyfuncitem.stash.get(_TEST_FUNCTION, pyfuncitem.obj)
     if reason := _why_unsupported(test, pyfuncitem.funcargs, marks):
         pytest.fail(f"Cannot sweep {pyfuncitem.name}: {reason}", pytrace=False)
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
