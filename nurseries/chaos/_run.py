@@ -19,6 +19,7 @@ from ._tree import waits, walk
 
 _UNWIND_SECONDS = 0.25
 _POLL_SECONDS = 0.0002
+_DEADLOCK_SECONDS = 0.25  # a trio thread counts as idle a moment before it delivers its result
 
 
 class Hung(AssertionError):
@@ -64,6 +65,7 @@ class Run(trio.abc.Instrument):
         self._virtual = _internals.virtual_clock(self._sleep_in_virtual_time)
         self._task_steps = 0
         self._task_steps_at_last_sleep = 0
+        self._quiet = 0, 0.0  # the count of task steps, and since when nothing could raise it
         self._next_task = ""
         self._deadline = time.monotonic() + settings.timeout
         self._stopping = False
@@ -134,10 +136,16 @@ class Run(trio.abc.Instrument):
             if not self._step_asleep(lambda: self._virtual.jump(gap / 2)):
                 self._virtual.jump(gap)
         elif not self._step_asleep():
-            if self._stopping or _waits_for_io(statistics) or self._others_at_work():
-                time.sleep(_POLL_SECONDS)
-            else:
-                self._hang("Deadlock: every task waits, and no timer is set.")
+            self._wait_for_the_outside(statistics)
+
+    def _wait_for_the_outside(self, statistics: trio.lowlevel.RunStatistics) -> None:
+        """With no timer set, only I/O or a thread can wake a task."""
+        steps, since = self._quiet
+        if steps != self._task_steps or _waits_for_io(statistics) or self._others_at_work():
+            self._quiet = self._task_steps, time.monotonic()
+        elif time.monotonic() - since > _DEADLOCK_SECONDS:
+            self._hang("Deadlock: every task waits, and no timer is set.")
+        time.sleep(_POLL_SECONDS)
 
     def before_io_wait(self, timeout: float) -> None:
         self._watchdog.before_io_wait(timeout)

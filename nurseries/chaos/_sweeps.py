@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Unpack
 
 from ._host import current_host
@@ -40,7 +41,7 @@ def sweep(
     __tracebackhide__ = True
     _require_positive(faults=faults)
     campaign = _Campaign(scenario, options, on_run)
-    return campaign.conduct(replay, lambda calm: campaign.sweep_after(calm, faults))
+    return campaign.conduct(replay, partial(campaign.sweep_after, faults=faults))
 
 
 def fuzz(
@@ -59,7 +60,7 @@ def fuzz(
     __tracebackhide__ = True
     _require_positive(runs=runs, faults=faults)
     campaign = _Campaign(scenario, options, on_run)
-    return campaign.conduct(replay, lambda calm: campaign.fuzz_after(calm, runs, faults))
+    return campaign.conduct(replay, partial(campaign.fuzz_after, runs=runs, faults=faults))
 
 
 def _require_positive(**counts: int) -> None:

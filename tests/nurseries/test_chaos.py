@@ -388,6 +388,21 @@ def test_a_wait_for_a_thread_is_no_deadlock_but_has_a_limit():
     assert "timeout=0.2" in str(failure)
 
 
+def test_a_result_on_its_way_from_an_idle_thread_is_no_deadlock():
+    async def scenario():
+        token, arrived = trio.lowlevel.current_trio_token(), trio.Event()
+
+        def deliver(result):
+            time.sleep(0.02)
+            token.run_sync_soon(arrived.set)
+
+        trio.lowlevel.start_thread_soon(int, deliver)
+        with trio.CancelScope(shield=True):
+            await arrived.wait()
+
+    assert sweep(scenario).injected_runs >= 2
+
+
 def spin():
     while True: ...  # fmt: skip
 
