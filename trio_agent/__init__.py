@@ -66,6 +66,7 @@ from .session import Session, Turn, TurnResult, load_history, open_session
 from .store import FileStore, MemoryStore, Store, ThreadLog
 from .tasks import SessionTask, TaskContext
 from .tools import Tool, ToolContext, ToolError, ToolResult, Workspace, tool
+from .turn import Transcript
 
 __all__ = [
     "ActiveTurnNotSteerable",
@@ -135,6 +136,7 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "TraceContext",
+    "Transcript",
     "Turn",
     "TurnAborted",
     "TurnActive",

@@ -3,9 +3,11 @@
 import pytest
 import trio
 from helpers import open_in_memory, outline, until
+from scenarios import Audit
 
 from trio_agent import (
     FileStore,
+    Interrupt,
     Limits,
     MemoryStore,
     StoreError,
@@ -111,3 +113,20 @@ async def test_closing_with_records_unstored_is_an_error(autojump_clock):
     with pytest.raises(StoreError, match="No space left"):
         async with open_in_memory(ScriptedModel("Hello."), store=store) as session:
             await session.run("Hi")
+
+
+@pytest.mark.parametrize("stop", ["replace", "interrupt by id"])
+async def test_a_stop_hurries_a_finished_turn_that_waits_for_the_store(stop, autojump_clock):
+    store = FaultyStore()
+    async with open_in_memory(ScriptedModel(then="Done."), store=store) as session:
+        store.hang()
+        turn = await session.start_turn("Go")
+        await trio.sleep(1)
+        await session.start_turn("Queued behind it")
+        await (
+            session.start_task(Audit()) if stop == "replace" else session.submit(Interrupt(turn.id))
+        )
+
+        assert (await turn.result()).status == "completed"
+        assert trio.current_time() <= 1.11
+        store.heal()

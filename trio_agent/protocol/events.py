@@ -12,6 +12,7 @@ from .text import well_formed
 from .usage import RateLimit, Usage
 
 AbortReason = Literal["interrupted", "replaced"]
+WarningCode = Literal["straggler", "store_failing", "other"]
 
 MERGED_DELTA_CHARS = 4096
 """Deltas stop merging at this size, so merging stays linear and a backlog stays bounded."""
@@ -163,6 +164,7 @@ class ErrorEvent(_OfSession):
 class WarningEvent(_OfSession):
     type: ClassVar[Literal["warning"]] = "warning"
     message: str = attrs.field(converter=well_formed)
+    code: WarningCode = "other"
 
 
 @attrs.frozen(kw_only=True)

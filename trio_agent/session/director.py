@@ -13,7 +13,7 @@ from ..protocol.errors import (
     SessionClosed,
     TurnActive,
 )
-from ..protocol.events import SettingsChanged
+from ..protocol.events import AbortReason, SettingsChanged
 from ..protocol.items import UserMessage
 from ..protocol.ops import Interrupt, Shutdown, Submission, ThreadSettings, UserInput
 from ..protocol.settings import Constraints, Settings
@@ -35,13 +35,12 @@ class Director:
         self.closed_by: str | None = None
         self._services = services
         self._constraints = constraints
-        self._latest: LiveTurn | None = None
+        self._turns: tuple[LiveTurn, ...] = ()  # never changed in place, as other threads read it
 
     @property
     def active(self) -> LiveTurn | None:
         """The newest turn that has not ended. Any before it are on their way out."""
-        latest = self._latest  # read once, since other threads ask too
-        return latest if latest is not None and latest.result is None else None
+        return next((turn for turn in self._turns[-1:] if turn.result is None), None)
 
     def handle(self, submission: Submission) -> None:
         self.check_open()
@@ -71,14 +70,27 @@ class Director:
         settings, message = self._checked(op.settings), self._message(submission, op)
         schema = _json_copy(op.output_schema)
         self._apply(settings, submission)
-        turn = self.spawn(
+        turn = self._enqueue(
             RegularTask(), submission.id, output_schema=schema, trace=submission.trace
         )
         turn.inbox.put(message)
         return turn
 
-    def spawn(self, task: SessionTask, turn_id: str, **extras: Any) -> LiveTurn:
-        """Start a task in place of the active one. The slot holds it until that has ended."""
+    def replace(self, task: SessionTask, turn_id: str) -> LiveTurn:
+        self._stop_all("replaced")
+        return self._enqueue(task, turn_id)
+
+    def shut_down(self) -> None:
+        self.closing.set()
+        self._stop_all("interrupted")
+
+    def _stop_all(self, reason: AbortReason) -> None:
+        """A turn whose outcome is settled is not spared: it may be waiting for the store."""
+        for turn in self._turns:
+            turn.stop(reason)
+
+    def _enqueue(self, task: SessionTask, turn_id: str, **extras: Any) -> LiveTurn:
+        """The slot holds the new turn until those before it have ended."""
         context = TurnContext(
             thread_id=self._services.thread_id,
             turn_id=turn_id,
@@ -86,15 +98,9 @@ class Director:
             limits=self._services.limits,
             **extras,
         )
-        replaced, self._latest = self._unsettled(), LiveTurn(task, context, self._services)
-        if replaced is not None:
-            replaced.stop("replaced")
-        return self._latest
-
-    def shut_down(self) -> None:
-        self.closing.set()
-        if (turn := self.active) is not None:
-            turn.stop("interrupted")
+        turn = LiveTurn(task, context, self._services)
+        self._turns = (*(each for each in self._turns if each.result is None), turn)
+        return turn
 
     def _steer(self, submission: Submission, op: UserInput) -> None:
         settings, message = self._checked(op.settings), self._message(submission, op)
@@ -105,10 +111,11 @@ class Director:
         self._apply(settings, submission)
 
     def _interrupt(self, turn_id: str | None) -> None:
-        self._expect(self.active, turn_id).stop("interrupted")
+        named = (turn for turn in self._turns if turn.id == turn_id and turn.result is None)
+        self._expect(next(named, self.active), turn_id).stop("interrupted")
 
     def _unsettled(self) -> LiveTurn | None:
-        return None if self._latest is None or self._latest.settled else self._latest
+        return next((turn for turn in self._turns[-1:] if not turn.settled), None)
 
     def _expect(self, turn: LiveTurn | None, turn_id: str | None) -> LiveTurn:
         if turn is None:

@@ -116,7 +116,8 @@ class LiveTurn:
             with job.fence.lifted():
                 self._transcript.warn(
                     f"The store is failing, so this turn is not stored yet: {problem}. "
-                    "Writing goes on in the background."
+                    "Writing goes on in the background.",
+                    "store_failing",
                 )
         self.result = TurnResult(
             ending=ending,
@@ -136,7 +137,8 @@ class LiveTurn:
         if job.stragglers:
             transcript.warn(
                 "Code that would not stop is still running, cut off from the thread: "
-                + ", ".join(job.stragglers)
+                + ", ".join(job.stragglers),
+                "straggler",
             )
         transcript.end_step()
         self.inbox.admit()

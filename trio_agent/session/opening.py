@@ -168,7 +168,7 @@ class _Host:
 
     def _warn(self, message: str) -> None:
         logger.warning("%s", message)
-        self._bus.publish(WarningEvent(message=message))
+        self._bus.publish(WarningEvent(message=message, code="store_failing"))
 
 
 async def _replay(records: Sequence[Record], limits: Limits) -> History:

@@ -99,7 +99,7 @@ class Session:
     async def start_task(self, task: SessionTask) -> Turn:
         """Run a task of your own as a turn. It replaces the active one."""
         return await self._reactor.call(
-            lambda: self._handle_for(self._director.spawn(task, new_id("sub")))
+            lambda: self._handle_for(self._director.replace(task, new_id("sub")))
         )
 
     async def submit(

@@ -61,10 +61,10 @@ class StoreWriter:
         self._sync_wakeup.unpark()
 
     async def settle(self) -> None:
-        """Wait until everything is written and synced, or cannot be written."""
-        if await self.flush():
-            while self._syncs_done < self._syncs_wanted:
-                await self._news.park()
+        """Wait until everything is written and synced. The caller sets the time limit."""
+        await self.flush()
+        while self._backlog or self._syncs_done < self._syncs_wanted:
+            await self._news.park()
 
     @trio.lowlevel.enable_ki_protection
     async def write_forever(self) -> None:

@@ -1,5 +1,8 @@
-"""A scripted model for tests, in process or over HTTP. See docs/testing.md."""
+"""A scripted model, faults to inject, and a checker of the eight promises. See docs/testing.md."""
 
+from .checker import open_checked_session
+from .faults import FAULTS, disturb_turn
+from .promises import PromiseBroken
 from .replies import (
     Reply,
     calls,
@@ -22,16 +25,20 @@ from .stores import FaultyStore
 from .strict import request_problems
 
 __all__ = [
+    "FAULTS",
     "FaultyStore",
+    "PromiseBroken",
     "Reply",
     "ScriptedModel",
     "ScriptedServer",
     "calls",
     "calls_raw",
+    "disturb_turn",
     "drops",
     "fails",
     "goes_on",
     "has_headers",
+    "open_checked_session",
     "pauses",
     "request_problems",
     "says",

@@ -35,6 +35,12 @@ class Reply:
         """This reply, with the connection dropped after that many bytes, or with `then` there."""
         return attrs.evolve(self, cut=(byte, then or drops()))
 
+    @property
+    def size(self) -> int:
+        """The body's length in bytes, as the first response of a model named "scripted"."""
+        pieces = self.pieces(Wire(1, "scripted"))
+        return sum(len(piece) for piece in pieces if isinstance(piece, bytes))
+
     def pieces(self, wire: Wire) -> Iterator[Piece]:
         """The body's bytes, and the waits between them."""
         if self._cut is None:
@@ -160,10 +166,10 @@ def stalls() -> Reply:
 
 def drops() -> Reply:
     """Close the connection."""
-    return waits(_drop)
+    return waits(drop)
 
 
-async def _drop() -> None:
+async def drop() -> None:
     await trio.lowlevel.checkpoint()
     raise Dropped
 

@@ -7,13 +7,14 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 import orjson
 import trio
 
-from ..models import Connection, Prompt, RetryPolicy
+from ..models import Connection, ModelEvent, Prompt, RetryPolicy
 from ..models.base import OnEvent
 from ..models.failures import classify_http
 from ..models.responses import SseReader
-from ..models.responses_request import RequestEncoder
+from ..models.responses_request import RequestEncoder, item_to_wire
 from ..protocol.errors import StreamFailed
-from .replies import Dropped, Piece, Reply, fails, says
+from ..protocol.items import UserMessage
+from .replies import Dropped, Piece, Reply, Wait, drop, fails, says
 from .strict import request_problems
 from .wire import Json, Wire
 
@@ -21,6 +22,10 @@ Scripted = Reply | str | Callable[[Json], Reply | str]
 """A reply, the text of one, or a function from the request's body to either."""
 
 IDLE_SECONDS = 300
+PROBE = "Reply with the word OK."
+"""How the promise checker tries the next turn. It is answered apart from the script."""
+_PROBE_INPUT = [item_to_wire(UserMessage(id="", text=PROBE))]
+_PROBE_REPLY = says("OK")
 
 
 class ScriptedModel:
@@ -47,6 +52,7 @@ class ScriptedModel:
         self.refusals: list[str] = []
         """What was wrong with each request that it refused."""
         self._responses = 0
+        self._break: Wait | None = None
 
     def connect(self) -> AbstractAsyncContextManager[Connection]:
         return nullcontext(_InProcess(self))
@@ -56,12 +62,32 @@ class ScriptedModel:
         self.requests.append(request)
         self._responses += 1
         reply = self._choose(request)
-        return reply, reply.pieces(Wire(self._responses, request.get("model", self.name)))
+        wire = Wire(self._responses, request.get("model", self.name))
+        pieces = reply.pieces(wire)
+        return reply, pieces if reply is _PROBE_REPLY else self._until_broken(pieces)
+
+    def cut_stream(self) -> None:
+        """Drop the connection in the middle of the next event, of this response or the next."""
+        self._break = drop
+
+    def stall_stream(self) -> None:
+        """Like `cut_stream`, but the connection stays open."""
+        self._break = trio.sleep_forever
+
+    def _until_broken(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        for piece in pieces:
+            if self._break is not None and isinstance(piece, bytes):
+                wait, self._break = self._break, None
+                yield piece[: len(piece) // 2]
+                yield wait
+            yield piece
 
     def _choose(self, request: Json) -> Reply:
         if problems := " ".join(request_problems(request)):
             self.refusals.append(problems)
             return fails(400, problems)
+        if request["input"][-1:] == _PROBE_INPUT:
+            return _PROBE_REPLY
         scripted = self.replies.popleft() if self.replies else self.then
         if scripted is None:
             return fails(400, f"The script has no reply left for request {self._responses}")
@@ -78,25 +104,35 @@ class _InProcess:
         body = await self._encoder.encode(prompt)
         await trio.lowlevel.checkpoint()
         reply, pieces = self._model.respond(body)
-        if reply.status != 200:
-            refusal = bytearray()
-            await _play(pieces, refusal.extend)
-            raise classify_http(reply.status, reply.headers, bytes(refusal))
-        reader = SseReader(on_event, {})
-        reader.start(reply.headers)
-        await _play(pieces, reader.feed)
+        refusal, events = bytearray(), 0
 
+        def count(event: ModelEvent) -> None:
+            nonlocal events
+            events += 1
+            on_event(event)
 
-async def _play(pieces: Iterator[Piece], take: Callable[[bytes], object]) -> None:
-    try:
+        reader = SseReader(count, {})
+        if reply.status == 200:
+            reader.start(reply.headers)
         for piece in pieces:
-            if isinstance(piece, bytes):
+            if not isinstance(piece, bytes):
+                await _wait(piece)
+            elif reply.status != 200:
+                refusal += piece
+            else:
+                reader.feed(piece)
+            if events:  # bytes that the turn does not notice would only repeat a sweep's steps
+                events = 0
                 await trio.lowlevel.checkpoint()
-                take(piece)
-                continue
-            with trio.move_on_after(IDLE_SECONDS) as idle:
-                await piece()
-            if idle.cancelled_caught:
-                raise StreamFailed(f"The scripted model was silent for {IDLE_SECONDS} s.")
+        if reply.status != 200:
+            raise classify_http(reply.status, reply.headers, bytes(refusal))
+
+
+async def _wait(wait: Wait) -> None:
+    try:
+        with trio.move_on_after(IDLE_SECONDS) as idle:
+            await wait()
     except Dropped:
         raise StreamFailed("The scripted model dropped the connection.") from None
+    if idle.cancelled_caught:
+        raise StreamFailed(f"The scripted model was silent for {IDLE_SECONDS} s.")

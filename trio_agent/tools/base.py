@@ -10,7 +10,7 @@ import trio
 
 from nurseries import StopToken
 
-from ..protocol.events import Emit, ToolOutputDelta, ToolProgress, WarningEvent
+from ..protocol.events import Emit, ToolOutputDelta, ToolProgress, WarningCode, WarningEvent
 from ..protocol.items import ToolStatus
 from ..protocol.settings import Settings
 from ..protocol.text import HeadAndTail, well_formed
@@ -64,8 +64,9 @@ class ToolContext:
         event = ToolProgress(turn_id=self.turn_id, item_id=self.call_id, message=message)
         self._on_loop(lambda: self._emit(event))
 
-    def warn(self, message: str) -> None:
-        event = WarningEvent(submission_id=self.turn_id, turn_id=self.turn_id, message=message)
+    def warn(self, message: str, code: WarningCode = "other") -> None:
+        turn_id = self.turn_id
+        event = WarningEvent(submission_id=turn_id, turn_id=turn_id, message=message, code=code)
         self._on_loop(lambda: self._emit(event))
 
     def write(self, text: str) -> None:

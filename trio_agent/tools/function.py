@@ -90,7 +90,8 @@ class FunctionTool(Generic[P, R]):
             if running and not returned:
                 context.warn(
                     f"The tool {self.spec.name} is still running in its thread, which cannot be "
-                    "stopped. Its result will be dropped."
+                    "stopped. Its result will be dropped.",
+                    "straggler",
                 )
             if not returned:
                 raise

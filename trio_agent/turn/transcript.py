@@ -11,6 +11,7 @@ from ..protocol.events import (
     ItemStarted,
     ReasoningDelta,
     TextDelta,
+    WarningCode,
     WarningEvent,
 )
 from ..protocol.items import (
@@ -63,8 +64,9 @@ class Transcript:
         self._calls: dict[str, tuple[ToolCall, Callable[[], str]]] = {}
         self._step_has_items = False
 
-    def warn(self, message: str) -> None:
-        self.emit(WarningEvent(submission_id=self.turn_id, turn_id=self.turn_id, message=message))
+    def warn(self, message: str, code: WarningCode = "other") -> None:
+        turn_id = self.turn_id
+        self.emit(WarningEvent(submission_id=turn_id, turn_id=turn_id, message=message, code=code))
 
     def add(self, item: UserMessage | AgentMessage | Notice) -> None:
         """Record an item that is whole already."""

@@ -1,0 +1,95 @@
+"""The turns that are swept with every fault, fuzzed and soaked."""
+
+import trio
+from helpers import add, nap
+
+from trio_agent import AgentMessage, Limits, ToolContext, tool
+from trio_agent.testing import (
+    calls,
+    calls_raw,
+    disturb_turn,
+    drops,
+    fails,
+    goes_on,
+    pauses,
+    says,
+    thinks,
+)
+
+
+@tool
+async def raises() -> None:
+    await trio.sleep(0.5)
+    raise ValueError("no")
+
+
+@tool(graceful=True)
+async def careful(context: ToolContext) -> str:
+    context.write("began")
+    with context.token.move_on_at_stop():
+        await trio.sleep(1)
+    await trio.sleep(0.05)
+    return "saved"
+
+
+@tool(graceful=True)
+async def stubborn(context: ToolContext) -> None:
+    for _ in range(3):
+        context.write("tick")
+        await trio.sleep(1)
+
+
+@tool
+async def shielded(context: ToolContext) -> str:
+    with trio.CancelScope(shield=True):
+        await trio.sleep(1)
+        context.write("late")
+        context.progress("late")
+    return "late"
+
+
+@tool(parallel=False)
+async def alone() -> None:
+    await trio.sleep(1)
+
+
+class Audit:
+    kind = span_name = "audit"
+
+    async def run(self, context):
+        context.nursery.start_soon(trio.sleep_forever)
+        draft = context.transcript.begin(AgentMessage(id="", text=""))
+        context.transcript.stream_text(draft, "So far")
+        await trio.sleep(1)
+        context.transcript.finish(draft)
+
+    def abort(self, transcript):
+        transcript.add(AgentMessage(id="last word", text="Stopped."))
+
+
+def turn(*replies, **options):
+    async def scenario(chaos):
+        tools = [add, nap, raises, careful, stubborn, shielded, alone]
+        await disturb_turn(chaos, *replies, tools=tools, **options)
+
+    return scenario
+
+
+ADD = calls("add", a=1, b=2)
+SCENARIOS = {
+    "text": turn(thinks("Hm", ".") + says("One ", pauses(1), "two.")),
+    "one tool": turn(ADD),
+    "parallel tools": turn(ADD + calls("raises") + calls("nap", seconds=1) + pauses(2)),
+    "exclusive tool": turn(calls("nap", seconds=1) + calls("alone") + ADD),
+    "graceful tool": turn(calls("careful")),
+    "stubborn tool": turn(calls("stubborn")),
+    "shielded tool": turn(calls("shielded"), allow_stragglers=True),
+    "bad calls": turn(calls_raw("", "{", call_id="") + calls_raw("nap", "x", freeform=True)),
+    "retries": turn(fails(503), calls("nap", seconds=1) + says("Half", drops())),
+    "follow-up": turn(says("Looking.") + goes_on()),
+    "failed turn": turn(ADD, fails(401)),
+    "step limit": turn(ADD, ADD, limits=Limits(steps=1)),
+    "no grace": turn(calls("careful"), limits=Limits(grace=0)),
+    "lagging reader": turn(says(*"abcdef"), ADD, limits=Limits(unread_events=16)),
+    "own task": turn(task=Audit()),
+}

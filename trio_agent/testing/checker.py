@@ -1,0 +1,114 @@
+"""A session that checks the eight promises as it closes."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import trio
+import trio.testing
+
+from nurseries import Subscription, open_sheltered_nursery
+
+from .. import (
+    Event,
+    Limits,
+    Model,
+    Session,
+    SessionClosed,
+    Store,
+    Tool,
+    TurnActive,
+    load_history,
+    open_session,
+)
+from ..protocol.events import TerminalEvent
+from .evidence import Evidence
+from .promises import PromiseBroken, check
+from .scripted import PROBE
+from .spies import spy_on_model, spy_on_session, spy_on_tools
+from .stores import FaultyStore
+
+WRITE_SECONDS = 0.001
+"""The default store takes time, or an ending that did not wait for it would go unnoticed."""
+CHECK_SECONDS = 600
+
+
+@asynccontextmanager
+async def open_checked_session(
+    model: Model,
+    *,
+    tools: Iterable[Tool] = (),
+    store: Store | None = None,
+    limits: Limits | None = None,
+    allow_stragglers: bool = False,
+    **options: Any,
+) -> AsyncIterator[Session]:
+    """Like `open_session`, but raises `PromiseBroken` as the block ends or is cancelled.
+
+    It runs one more turn, to see that the thread is still usable. Promise 2 is checked only
+    under trio's virtual clock, where time is exact. The default store is in memory.
+
+    Code that overstays its turn and is named in a warning breaks no promise of the runtime,
+    but is reported under promise 6 unless `allow_stragglers` is set.
+    """
+    limits = limits or Limits()
+    store = store or FaultyStore(delay=WRITE_SECONDS)
+    seen = Evidence(grace=limits.grace)
+    model, tools = spy_on_model(model, seen), spy_on_tools(tools, seen)
+    options |= {"tools": tools, "store": store, "limits": limits}
+    session, cancelled = None, None
+    try:
+        async with open_sheltered_nursery() as nursery, open_session(model, **options) as session:
+            seen.source = session.subscribe()
+            nursery.start_soon(_watch, session.subscribe(), seen, store, session.id, nursery)
+            try:
+                yield spy_on_session(session, seen)
+                with suppress(SessionClosed, TurnActive):
+                    await _try_the_next_turn(session, seen)
+            finally:
+                seen.stops.append(seen.stop_now())
+    except trio.Cancelled as error:  # noqa: ASYNC103 - raised again below
+        cancelled = error
+
+    if session is not None:
+        with trio.fail_after(2 * CHECK_SECONDS, shield=True):  # a cancelled block is checked too
+            seen.catch_up()
+            seen.history, seen.stored_history = (
+                session.history,
+                await load_history(store, session.id),
+            )
+            if seen.next_turn is None:
+                options["resume"] = session.id
+                async with open_session(model, **options) as resumed:
+                    await _try_the_next_turn(resumed, seen)
+        _judge(seen, allow_stragglers)
+    if cancelled is not None:
+        raise cancelled
+
+
+async def _watch(
+    events: Subscription[Event], seen: Evidence, store: Store, thread_id: str, nursery: trio.Nursery
+) -> None:
+    async def reload(turn_id: str) -> None:
+        records = await store.read(thread_id)
+        if not any(isinstance(each, TerminalEvent) and each.turn_id == turn_id for each in records):
+            seen.unstored_turns.append(turn_id)
+
+    async for event in events:
+        seen.catch_up()
+        if isinstance(event, TerminalEvent):
+            nursery.start_soon(reload, event.turn_id)
+
+
+async def _try_the_next_turn(session: Session, seen: Evidence) -> None:
+    with trio.move_on_after(CHECK_SECONDS):
+        seen.next_turn = await session.run(PROBE)
+
+
+def _judge(seen: Evidence, allow_stragglers: bool) -> None:
+    if not isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock):
+        seen.stops.clear()
+    check(seen)
+    stragglers = [each for turn_id in seen.turns for each in seen.warnings(turn_id, "straggler")]
+    if stragglers and not allow_stragglers:
+        raise PromiseBroken({6: stragglers})
