@@ -107,7 +107,9 @@ def _installed(libraries: Sequence[Library]) -> Iterator[Library]:
 
 
 def _run(plan: Plan) -> Results:
-    with click.progressbar(length=_BAR_STEPS, label="Measuring", file=sys.stderr) as bar:
+    with click.progressbar(
+        length=_BAR_STEPS, label="Measuring", show_eta=False, file=sys.stderr
+    ) as bar:
         try:
             return trio.run(
                 run_suite, plan, lambda done: bar.update(round(done * _BAR_STEPS) - bar.pos)

@@ -24,8 +24,8 @@ class Plan:
     history_sizes: Sequence[int] = (2, 200)
     """The numbers of earlier items at which costs are measured."""
     trials: int = 100
-    slow_trials: int = 10
-    rounds: int = 9
+    slow_trials: int = 8
+    rounds: int = 7
     warm_ups: int = 1
     seed: int = 0
 

@@ -144,7 +144,7 @@ async def test_lost_input_and_text_are_seen():
 
 
 @pytest.mark.parametrize(
-    ("subject", "problem"), [(LeavesACallOpen, "400 Bad Request"), (LosesADelta, "The answer was")]
+    ("subject", "problem"), [(LeavesACallOpen, "error '400"), (LosesADelta, "The answer was")]
 )
 async def test_a_next_turn_that_is_refused_or_incomplete_is_seen(subject, problem):
     [trial] = (await measure(subject, ["async-tool"])).trials

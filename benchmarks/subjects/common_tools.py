@@ -6,13 +6,13 @@ import anyio
 
 from ..trail import TICK_SECONDS, Trail
 
-WORK_TICKS = 60
+WORK_TICKS = 50
 """A count rather than a deadline, so that a stalled process cannot skip the work."""
 
 
 async def echo(text: str) -> str:  # noqa: ASYNC124 - a sync tool would run in a thread
     """Return the text."""
-    return text  # noqa: ASYNC910 - the tool itself should cost nothing
+    return text
 
 
 async def ordinary(folder: str) -> str:
@@ -21,7 +21,7 @@ async def ordinary(folder: str) -> str:
     for _ in range(WORK_TICKS):
         trail.tick()
         await anyio.sleep(TICK_SECONDS)
-    return "done"  # noqa: ASYNC910 - the loop is never empty
+    return "done"
 
 
 def blocking(folder: str) -> str:

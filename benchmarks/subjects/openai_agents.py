@@ -3,7 +3,6 @@
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
-import anyio.lowlevel
 from agents import (
     Agent,
     OpenAIResponsesModel,
@@ -59,5 +58,4 @@ class _Conversation:
         self._run.cancel()
 
     async def snapshot(self) -> list[TResponseInputItem]:
-        await anyio.lowlevel.checkpoint()
         return self._items

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
-import anyio.lowlevel
 from pydantic_ai import (
     Agent,
     AgentStreamEvent,
@@ -47,9 +46,7 @@ class _Conversation:
         self._messages = messages
 
     async def run_turn(self, prompt: str, heard: Heard) -> None:
-        async def listen(  # noqa: ASYNC910 - a checkpoint of ours would add to the peer's cost
-            _: RunContext[None], events: AsyncIterable[AgentStreamEvent]
-        ) -> None:
+        async def listen(_: RunContext[None], events: AsyncIterable[AgentStreamEvent]) -> None:
             async for event in events:
                 if isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     heard.deltas.append(event.delta.content_delta)
@@ -72,5 +69,4 @@ class _Conversation:
         self._token.cancel()
 
     async def snapshot(self) -> list[ModelMessage]:
-        await anyio.lowlevel.checkpoint()
         return self._messages

@@ -26,8 +26,8 @@ from .protocol import API_KEY, MODEL, Heard, ToolName
 async def shielded(folder: str) -> str:
     """Work for a while, behind a shield."""
     with trio.CancelScope(shield=True):
-        result = await ordinary(folder)
-    return result
+        await ordinary(folder)
+    return "done"
 
 
 _TOOLS: dict[ToolName, list[Tool]] = {
