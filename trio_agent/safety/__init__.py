@@ -1,0 +1,1 @@
+"""What a model may do, and what holds it to that."""
