@@ -1,4 +1,7 @@
+import ssl
+
 import pytest
+import trustme
 
 
 @pytest.fixture(autouse=True)
@@ -9,3 +12,14 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tls():
+    """The contexts of a server and of a client that trusts it."""
+    authority = trustme.CA()
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.issue_cert("127.0.0.1").configure_cert(server)
+    authority.configure_trust(client)
+    return server, client

@@ -25,6 +25,20 @@ def test_a_whole_program_runs(code, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def test_the_sweep_in_the_manual_finds_the_bug_and_passes_with_the_fix(tmp_path):
+    def run_pytest(code):
+        (tmp_path / "test_bank.py").write_text(code)
+        command = [sys.executable, "-m", "pytest", "--tb=short"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+
+    buggy = re.search(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S)[1]
+    cleanup = "await trio.sleep(0.01)"
+    fixed = buggy.replace(cleanup, f"with trio.move_on_after(0.05, shield=True): {cleanup}")
+
+    assert "ChaosFailure: test_transfer failed with" in run_pytest(buggy)
+    assert "1 passed" in run_pytest(fixed)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_each_local_link_leads_to_a_file(page):
     links = re.findall(r"\]\((?!http)([^)#\s]+\.\w+)[)#]", page.read_text())

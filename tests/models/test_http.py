@@ -3,11 +3,9 @@
 import os
 import random
 import socket
-import ssl
 
 import pytest
 import trio
-import trustme
 from helpers import QUICK_RETRIES, eventually, of_type, open_in_memory, open_over_http, until
 
 from trio_agent import AuthenticationFailed, Responses, RetryPolicy
@@ -30,16 +28,6 @@ KEY = "sk-a-very-secret-key"
 def keep_alives(count):
     beat = sends(b": still here\n\n") + pauses(0.02)
     return sum([beat] * (count - 1), beat)
-
-
-@pytest.fixture(scope="module")
-def tls():
-    authority = trustme.CA()
-    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    authority.issue_cert("127.0.0.1").configure_cert(server)
-    authority.configure_trust(client)
-    return server, client
 
 
 async def test_turns_share_one_connection_and_send_the_key_headers_and_query():

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import trio
-import trio.testing
 
 from nurseries import Subscription, open_sheltered_nursery
 
@@ -16,6 +15,7 @@ from .. import (
     Session,
     SessionClosed,
     Store,
+    StoreError,
     Tool,
     TurnActive,
     load_history,
@@ -56,7 +56,7 @@ async def open_checked_session(
     seen = Evidence(grace=limits.grace)
     model, tools = spy_on_model(model, seen), spy_on_tools(tools, seen)
     options |= {"tools": tools, "store": store, "limits": limits}
-    session, cancelled = None, None
+    session, cut_short = None, None
     try:
         async with open_sheltered_nursery() as nursery, open_session(model, **options) as session:
             seen.source = session.subscribe()
@@ -67,8 +67,8 @@ async def open_checked_session(
                     await _try_the_next_turn(session, seen)
             finally:
                 seen.stops.append(seen.stop_now())
-    except trio.Cancelled as error:  # noqa: ASYNC103 - raised again below
-        cancelled = error
+    except (trio.Cancelled, StoreError) as error:  # noqa: ASYNC103 - raised again below
+        cut_short = error
 
     if session is not None:
         with trio.fail_after(2 * CHECK_SECONDS, shield=True):  # a cancelled block is checked too
@@ -82,8 +82,8 @@ async def open_checked_session(
                 async with open_session(model, **options) as resumed:
                     await _try_the_next_turn(resumed, seen)
         _judge(seen, allow_stragglers)
-    if cancelled is not None:
-        raise cancelled
+    if cut_short is not None:
+        raise cut_short
 
 
 async def _watch(
@@ -106,7 +106,9 @@ async def _try_the_next_turn(session: Session, seen: Evidence) -> None:
 
 
 def _judge(seen: Evidence, allow_stragglers: bool) -> None:
-    if not isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock):
+    from trio.testing import MockClock  # it imports pytest, which `demo` can do without
+
+    if not isinstance(trio.lowlevel.current_clock(), MockClock):
         seen.stops.clear()
     check(seen)
     stragglers = [each for turn_id in seen.turns for each in seen.warnings(turn_id, "straggler")]

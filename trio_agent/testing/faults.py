@@ -1,7 +1,8 @@
 """One turn, with every fault on offer to a chaos sweep."""
 
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import ExitStack, suppress
+import logging
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -66,6 +67,18 @@ async def _unless_refused(request: Awaitable[object]) -> None:
         await request
 
 
+@contextmanager
+def _no_warning_log() -> Iterator[None]:
+    """The faults provoke hundreds of warnings in a sweep, which would bury its report."""
+    logger = logging.getLogger("trio_agent")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 _TOO_MANY = fails(429) + has_headers({"retry-after": "1"})
 _ACTIONS: dict[str, Callable[[_Target], object]] = {
     "interrupt": lambda at: at.turn.interrupt_nowait(),
@@ -108,7 +121,7 @@ async def disturb_turn(
     model.replies += replies
     store = FaultyStore(store, delay=0 if store else WRITE_SECONDS)
     result = None
-    with trio.CancelScope() as outer, ExitStack() as offers:
+    with _no_warning_log(), trio.CancelScope() as outer, ExitStack() as offers:
         if OUTER_CANCELLATION in faults:
             offers.enter_context(chaos.fault(OUTER_CANCELLATION, outer.cancel))
         async with open_checked_session(through or model, store=store, **options) as session:

@@ -1,6 +1,6 @@
 """Stand-ins that pass every call on, and note it in the evidence."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, cast
 
@@ -142,7 +142,7 @@ class _SessionSpy(_Spy):
         self._seen.turns.setdefault(turn.id, [])
         return cast(Turn, _TurnSpy(turn, self._seen))
 
-    async def _note_cancellation(self, its_turn: Any) -> None:
+    async def _note_cancellation(self, its_turn: Callable[[], list[str]]) -> None:
         try:
             await trio.sleep_forever()
         finally:

@@ -26,7 +26,8 @@ class FaultyStore:
 
     def hang(self) -> None:
         """Hold each write from now on."""
-        self._healed = self._healed or trio.Event()
+        if self._healed is None:
+            self._healed = trio.Event()
 
     def heal(self) -> None:
         if self._healed is not None:
