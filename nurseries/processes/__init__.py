@@ -1,6 +1,7 @@
 """Run a command as a process tree that can always be ended whole. See docs/processes.md."""
 
-from ._spawner import Spawner, open_spawner
+from ._spawner import Argument, Spawner, encode_command, open_spawner
+from ._streams import Stdin
 from ._tree import ProcessTree
 
-__all__ = ["ProcessTree", "Spawner", "open_spawner"]
+__all__ = ["Argument", "ProcessTree", "Spawner", "Stdin", "encode_command", "open_spawner"]

@@ -1,5 +1,6 @@
-"""The pipe that carries a tree's output."""
+"""The pipe or terminal that carries a tree's output."""
 
+import errno
 import os
 from contextlib import suppress
 
@@ -10,16 +11,17 @@ _MAX_PIPE_SIZE = 1 << 20  # The most that an unprivileged writer can grow a pipe
 
 
 class Output:
-    def __init__(self, fd: int) -> None:
-        os.set_blocking(fd, False)
-        self._fd: int | None = fd
+    def __init__(self, fd: int | None) -> None:
+        if fd is not None:
+            os.set_blocking(fd, False)
+        self._fd = fd
         self._left_at_close = b""
 
     async def receive(self) -> bytes:
         await trio.lowlevel.checkpoint()
         while self._fd is not None:
             with suppress(BlockingIOError):
-                return os.read(self._fd, _CHUNK_SIZE)
+                return _read(self._fd)
             with suppress(trio.ClosedResourceError):
                 await trio.lowlevel.wait_readable(self._fd)
         return self.drain()
@@ -28,10 +30,11 @@ class Output:
         if self._fd is None:
             left, self._left_at_close = self._left_at_close, b""
             return left
-        try:
-            return os.read(self._fd, _MAX_PIPE_SIZE)  # One read empties a pipe.
-        except BlockingIOError:
-            return b""
+        held = bytearray()
+        with suppress(BlockingIOError):
+            while len(held) < _MAX_PIPE_SIZE and (chunk := _read(self._fd)):
+                held += chunk
+        return bytes(held)
 
     def close(self) -> None:
         if self._fd is not None:
@@ -39,3 +42,12 @@ class Output:
             trio.lowlevel.notify_closing(self._fd)
             os.close(self._fd)
             self._fd = None
+
+
+def _read(fd: int) -> bytes:
+    try:
+        return os.read(fd, _CHUNK_SIZE)
+    except OSError as error:
+        if error.errno == errno.EIO:  # How a terminal says that nobody holds it any more.
+            return b""
+        raise

@@ -5,14 +5,14 @@ import marshal
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
 from ._helper.wire import Command, Kind
 from ._link import Link
-from ._output import Output
+from ._streams import Streams
 
 CLEANUP_LIMIT = 2.0  # Seconds to wait for processes that have been sent SIGKILL.
 
@@ -29,10 +29,10 @@ class ProcessTree:
     pid: int
     """The leader: the process that the command was started as."""
 
-    def __init__(self, keeper: Link, output: Output) -> None:
+    def __init__(self, keeper: Link, streams: Streams) -> None:
         self.pid = 0
         self._keeper = keeper
-        self._output = output
+        self._streams = streams
         self._pidfds: list[int] = []  # The leader's, where the platform has them.
         self._failure: tuple[Kind, int] | None = None
         self._status: int | None = None
@@ -40,15 +40,36 @@ class ProcessTree:
         self._report_read: trio.Event | None = None
 
     async def receive_output(self) -> bytes:
-        """Return some of the merged stdout and stderr, or b"" at their end.
+        """Return some of stdout, with stderr unless that is separate, or b"" at the end.
 
         Cancellation loses no bytes.
         """
-        return await self._output.receive()
+        return await self._streams.output.receive()
 
     def drain_output(self) -> bytes:
         """Return what the pipe holds now, without waiting. Works after the block has exited."""
-        return self._output.drain()
+        return self._streams.output.drain()
+
+    async def receive_stderr(self) -> bytes:
+        """Like `receive_output`, for a separate stderr. Otherwise always b""."""
+        return await self._streams.errors.receive()
+
+    def drain_stderr(self) -> bytes:
+        """Like `drain_output`, for a separate stderr."""
+        return self._streams.errors.drain()
+
+    async def send_input(self, data: bytes) -> None:
+        """Send all of `data`; tasks take turns. If cancelled, a first part may have been sent.
+
+        Raises:
+            trio.ClosedResourceError: There is no input, or it was closed, or the block has exited.
+            trio.BrokenResourceError: The command has closed its end, or is dead.
+        """
+        await self._streams.input.send(data)
+
+    def close_input(self) -> None:
+        """End the input; on a terminal, by typing Ctrl-D. Safe to repeat."""
+        self._streams.input.end()
 
     async def wait(self) -> int:
         """Return the leader's exit status, negative for a signal. Cancelling harms nothing."""
@@ -122,7 +143,7 @@ class ProcessTree:
         await self._wait_until(lambda: self.pid != 0)
         if self.pid:
             return
-        argv, folder, _ = command
+        argv, folder, *_ = command
         if self._failure is None:
             raise ChildProcessError(
                 f"The process that watches {os.fsdecode(argv[0])!r} was killed as it started it."
@@ -140,32 +161,30 @@ class ProcessTree:
 
 
 @asynccontextmanager
-async def open_tree(keeper: Link, command: Command) -> AsyncIterator[ProcessTree]:
+async def open_tree(
+    keeper: Link, command: Command, streams: Streams, extra_fds: Sequence[int]
+) -> AsyncIterator[ProcessTree]:
     """Run `command` under `keeper`, which is afterwards either idle or closed."""
-    reader, writer = os.pipe()
-    with closing(Output(reader)) as output:
+    with streams.handing_over() as standard_fds:
+        await _send_command(keeper, command, [*standard_fds, *extra_fds])
+    tree = ProcessTree(keeper, streams)
+    try:
+        await tree._confirm_start(command)
+        yield tree
+    finally:
         try:
-            await _send_command(keeper, command, writer)
+            tree.kill()
+            # Shielded so that no process outlives the block, however the block ends.
+            with trio.move_on_after(CLEANUP_LIMIT, shield=True):
+                await tree.wait_empty()
         finally:
-            os.close(writer)
-        tree = ProcessTree(keeper, output)
-        try:
-            await tree._confirm_start(command)
-            yield tree
-        finally:
-            try:
-                tree.kill()
-                # Shielded so that no process outlives the block, however the block ends.
-                with trio.move_on_after(CLEANUP_LIMIT, shield=True):
-                    await tree.wait_empty()
-            finally:
-                tree._close()
+            tree._close()
 
 
-async def _send_command(keeper: Link, command: Command, output: int) -> None:
+async def _send_command(keeper: Link, command: Command, fds: Sequence[int]) -> None:
     data = marshal.dumps(command)
     try:
-        keeper.send_nowait(Kind.START, len(data), [output])
+        keeper.send_nowait(Kind.START, len(data), fds)
         await keeper.send_bytes(data)
     except BaseException:
         keeper.close()  # It has part of a command at most, and starts nothing.

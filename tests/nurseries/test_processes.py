@@ -33,10 +33,15 @@ def sh(script):
 
 async def run(spawner, argv, **options):
     async with spawner.spawn(argv, **options) as tree:
-        output = b""
-        while chunk := await tree.receive_output():
-            output += chunk
+        output = await read_all(tree.receive_output)
         return await tree.wait(), output
+
+
+async def read_all(receive):
+    output = b""
+    while chunk := await receive():
+        output += chunk
+    return output
 
 
 async def read_pids(receive, count):
@@ -505,3 +510,94 @@ async def test_cancellation_does_not_wait_for_the_helper_to_start(
         nursery.cancel_scope.cancel()
     assert held_resources() == before
     assert not started.exists()
+
+
+# Input and terminals
+
+
+async def test_a_pipe_carries_input_of_any_size_and_stderr_can_stay_apart(spawner):
+    data = os.urandom(300_000)
+    async with spawner.spawn(sh("cat; echo err >&2"), stdin="pipe", separate_stderr=True) as tree:
+
+        async def feed():
+            await tree.send_input(data)
+            tree.close_input()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(feed)
+            assert await read_all(tree.receive_output) == data
+        assert await read_all(tree.receive_stderr) == b"err\n"
+
+
+async def test_a_terminal_has_a_size_and_delivers_ctrl_c(spawner):
+    async with spawner.spawn(sh("stty size </dev/tty; exec sleep 60"), stdin="pty") as tree:
+        assert await read_pids(tree.receive_output, 1) == [24, 80]
+        await tree.send_input(b"\x03")
+        assert await tree.wait() == -signal.SIGINT
+        assert await read_all(tree.receive_output) in (b"^C", b"")
+
+
+@pytest.mark.parametrize("typed", [b"abc", b"ab\n"])
+async def test_closing_a_terminals_input_ends_the_file(spawner, typed):
+    async with spawner.spawn(["wc", "-c"], stdin="pty") as tree:
+        await tree.send_input(typed)
+        tree.close_input()
+        assert (await read_all(tree.receive_output)).endswith(b"3\r\n")
+
+
+async def test_all_that_a_terminal_holds_can_be_drained_after_the_block(spawner):
+    async with spawner.spawn(["head", "-c", "6000", "/dev/zero"], stdin="pty") as tree:
+        await tree.wait()
+    assert tree.drain_output() == bytes(6000)
+
+
+@pytest.mark.parametrize("stdin", ["pipe", "pty"])
+async def test_input_that_cannot_arrive_is_an_error(spawner, stdin):
+    async with spawner.spawn(["true"], stdin=stdin) as tree:
+        await tree.wait_empty()
+        with pytest.raises(trio.BrokenResourceError, match="no longer reads"):
+            await tree.send_input(b"late\n")
+    with pytest.raises(trio.ClosedResourceError, match="input closed"):
+        await tree.send_input(b"later\n")
+    async with spawner.spawn(["true"]) as tree:
+        with pytest.raises(trio.ClosedResourceError, match="no input"):
+            await tree.send_input(b"never\n")
+
+
+async def test_a_blocked_send_ends_when_cancelled_or_closed(spawner):
+    async with spawner.spawn(["sleep", "60"], stdin="pipe") as tree:
+        with trio.move_on_after(0.01) as scope:
+            await tree.send_input(bytes(1 << 20))
+        assert scope.cancelled_caught
+
+        async def close_when_blocked():
+            await trio.testing.wait_all_tasks_blocked()
+            tree.close_input()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(close_when_blocked)
+            with pytest.raises(trio.ClosedResourceError):
+                await tree.send_input(bytes(1 << 20))
+
+
+async def test_extra_descriptors_are_numbered_from_three_and_reach_no_later_command(spawner):
+    reader, writer = os.pipe()
+    await run(spawner, sh("echo a >&3; echo b >&4"), extra_fds=[writer, writer])
+    os.close(writer)
+    async with trio.lowlevel.FdStream(reader) as stream:
+        assert await read_all(stream.receive_some) == b"a\nb\n"
+    assert await run(spawner, sh("ls /proc/$$/fd")) == (0, b"0\n1\n2\n")
+
+
+async def test_terminate_spares_a_wrapper(spawner):
+    async with spawner.spawn(sh(f"setsid {SLEEPER}; exit 7"), wrapper=True) as tree:
+        await read_pids(tree.receive_output, 1)
+        tree.terminate()
+        assert await tree.wait() == 7
+
+
+async def test_bad_stream_options_are_refused(spawner):
+    with pytest.raises(ValueError, match="stdin is one of"):
+        await run(spawner, ["true"], stdin="tty")
+    with pytest.raises(ValueError, match="at most"):
+        await run(spawner, ["true"], extra_fds=[1] * 5)

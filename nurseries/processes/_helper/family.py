@@ -46,10 +46,10 @@ def children() -> list[int]:
     return _child_finder()(os.getpid()) if CAN_ADOPT else []
 
 
-def signal_trees(roots: Collection[int], *signals: int) -> None:
+def signal_trees(roots: Collection[int], *signals: int, spare: int | None = None) -> None:
     """Signal `roots`, which are unreaped children of this process, and all below them, once."""
     # An unreaped child keeps its group's id from being reused, and a group signal misses no fork.
-    groups = {group for root in roots if (group := _group_of(root))}
+    groups = {group for root in roots if root != spare and (group := _group_of(root))}
     groups.discard(os.getpgrp())  # A child that was only just forked is still in ours.
     # List first: once parents die, their children move.
     below = {pid: _group_of(pid) for pid in _descendants(roots)}

@@ -8,6 +8,7 @@ import subprocess
 from contextlib import suppress
 
 from . import family, wire
+from .launch import launch
 from .pidfd import open_pidfd
 from .wakeups import Wakeups
 from .wire import Kind
@@ -29,19 +30,18 @@ class Keeper:
                     if os.getppid() != self._helper_pid:
                         return  # Nobody would clean up if this keeper were killed too.
                     self._report(Kind.READY)
-                case Kind.START, size, [output]:
-                    if leader := self._start(size, output):
-                        self._watch(leader)
+                case Kind.START, size, fds:
+                    if started := self._start(size, fds):
+                        self._watch(*started)
                     self._report(Kind.EMPTY)
                 case Kind.END, _, _:
                     return
 
-    def _start(self, size: int, output: int) -> subprocess.Popen[bytes] | None:
+    def _start(self, size: int, fds: list[int]) -> tuple[subprocess.Popen[bytes], bool] | None:
+        """Return the leader, and whether it is a wrapper."""
         try:
-            argv, folder, env = self._receive_command(size)
-            leader = subprocess.Popen(
-                argv, cwd=folder, env=env, stdout=output, stderr=output, start_new_session=True
-            )
+            _, folder, _, wrapper = command = self._receive_command(size)
+            leader = launch(command, fds)
         except EOFError:
             return None
         except OSError as error:
@@ -49,13 +49,14 @@ class Keeper:
             self._report(kind, error.errno or 0)
             return None
         finally:
-            os.close(output)
+            for fd in fds:
+                os.close(fd)
         if (pidfd := open_pidfd(leader.pid)) is None:
             self._report(Kind.STARTED, leader.pid)
         else:
             self._report(Kind.STARTED, leader.pid, pidfd)
             os.close(pidfd)
-        return leader
+        return leader, wrapper
 
     def _receive_command(self, size: int) -> wire.Command:
         """Raise EOFError if the host gives up halfway."""
@@ -66,7 +67,7 @@ class Keeper:
         command: wire.Command = marshal.loads(data)
         return command
 
-    def _watch(self, leader: subprocess.Popen[bytes]) -> None:
+    def _watch(self, leader: subprocess.Popen[bytes], wrapper: bool) -> None:
         """Obey the host until the tree is empty."""
         killing = False
         while self._reap(leader):
@@ -78,7 +79,7 @@ class Keeper:
             match wire.receive(self._host)[0]:
                 case Kind.TERMINATE:
                     # A stopped process acts on SIGTERM only once it runs again.
-                    _signal_tree(leader.pid, signal.SIGTERM, signal.SIGCONT)
+                    _signal_tree(leader.pid, signal.SIGTERM, signal.SIGCONT, spare_leader=wrapper)
                 case Kind.KILL:
                     killing = True
                 case Kind.END:
@@ -98,9 +99,9 @@ class Keeper:
             wire.send(self._host, kind, value, fds)
 
 
-def _signal_tree(leader: int, *signals: int) -> None:
+def _signal_tree(leader: int, *signals: int, spare_leader: bool = False) -> None:
     if family.CAN_ADOPT:
-        family.signal_trees(family.children(), *signals)
+        family.signal_trees(family.children(), *signals, spare=leader if spare_leader else None)
     else:
         for signum in signals:
             family.signal_group(leader, signum)

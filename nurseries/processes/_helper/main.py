@@ -8,14 +8,16 @@ from contextlib import suppress
 
 from . import family, wire
 from .keeper import Keeper
+from .launch import reserve_slots
 from .wakeups import Wakeups, catch_signals
 from .wire import Kind
 
 
 def main() -> None:
     """Serve the host, whose socket is standard input."""
+    reserve_slots()
     host = socket.socket(fileno=os.dup(0))
-    os.dup2(1, 0)  # Standard output is /dev/null, which commands now inherit as their input.
+    os.dup2(1, 0)  # Standard output is /dev/null, and only `host` may hold the socket.
     catch_signals()
     family.adopt_orphans()
     with suppress(BrokenPipeError):

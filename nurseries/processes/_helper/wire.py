@@ -6,7 +6,9 @@ import socket
 import struct
 from collections.abc import Sequence
 
-Command = tuple[list[bytes], bytes, dict[bytes, bytes]]  # argv, folder, environment
+Command = tuple[list[bytes], bytes, dict[bytes, bytes], bool]  # argv, folder, environment, wrapper
+
+MAX_EXTRA_FDS = 4  # Beside the three standard streams.
 
 _MESSAGE = struct.Struct("ii")  # kind, value
 
@@ -16,7 +18,7 @@ class Kind(enum.IntEnum):
 
     # To the keeper.
     CLAIM = enum.auto()
-    START = enum.auto()  # Size of the marshalled Command that follows; carries the output pipe.
+    START = enum.auto()  # Size of the marshalled Command that follows; carries its descriptors.
     TERMINATE = enum.auto()
     KILL = enum.auto()
 
@@ -39,7 +41,7 @@ def send(peer: socket.socket, kind: Kind, value: int = 0, fds: Sequence[int] = (
 
 def receive(peer: socket.socket) -> tuple[Kind, int, list[int]]:
     try:
-        message, fds, _, _ = socket.recv_fds(peer, _MESSAGE.size, 1)
+        message, fds, _, _ = socket.recv_fds(peer, _MESSAGE.size, 3 + MAX_EXTRA_FDS)
     except ConnectionError:
         message = b""
     if not message:
