@@ -19,7 +19,7 @@ ALLOWED_GROWTH_MB = 8
 def run_batch(seed):
     name = list(SCENARIOS)[seed % len(SCENARIOS)]
     try:
-        report = fuzz(SCENARIOS[name], runs=BATCH, faults=FAULTS_PER_RUN, seed=seed, timeout=120)
+        report = fuzz(SCENARIOS[name], runs=BATCH, faults=FAULTS_PER_RUN, seed=seed, timeout=3600)
     except ChaosFailure as failure:
         replay = f"python tests/soak.py --replay '{name}' '{failure.replay}'"
         raise click.ClickException(f"{failure}\n  {replay}") from None

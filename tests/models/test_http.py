@@ -182,3 +182,18 @@ async def test_interrupts_at_random_moments_over_tls_leak_no_socket(tls):
 
         await eventually(lambda: server.open_connections == 0 and descriptors() <= before)
     assert answers == ["ab"] * 8
+
+
+@pytest.mark.parametrize("bypassed", [False, True])
+async def test_the_proxy_variables_apply_except_to_loopback(monkeypatch, bypassed):
+    async with serve(ScriptedModel("Proxy.")) as proxy, serve(ScriptedModel("Direct.")) as direct:
+        monkeypatch.setenv("http_proxy", proxy.base_url.removeprefix("http://").removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        url = direct.base_url if bypassed else "http://me:p%40ss@model.invalid/v1"
+        async with open_in_memory(Responses("m", base_url=url)) as session:
+            assert (await session.run("Hi")).text == ("Direct." if bypassed else "Proxy.")
+
+    if not bypassed:
+        [head] = proxy.request_heads
+        assert head[":path"] == "http://model.invalid/v1/responses"
+        assert head["authorization"] == "Basic bWU6cEBzcw=="

@@ -2,6 +2,8 @@
 
 import functools
 import ssl
+import urllib.request
+from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
@@ -62,38 +64,53 @@ class Endpoint:
                 raise ValueError(f"The header {name!r} holds a line break or non-ASCII text.")
         self.url = base.copy_with(path=base.path.rstrip("/") + path).copy_merge_params(query)
         self.shown_url = str(self.url.copy_with(userinfo=b"", query=None))
-        self.headers = httpx.Headers({"host": self.url.netloc.decode()})
+        self.headers = httpx.Headers({"host": base.netloc.decode(), "accept-encoding": "identity"})
         for name, value in headers.items():
             self.headers[name] = value.strip()
+        if base.userinfo:
+            login = b64encode(f"{base.username}:{base.password}".encode()).decode()
+            self.headers["authorization"] = f"Basic {login}"
+        self.proxy = _proxy_for(base)
         self.ssl_context = ssl_context
         self.timeouts = httpx.Timeout(idle_timeout, connect=connect_timeout).as_dict()
         self.progress_timeout = progress_timeout
 
 
+def _proxy_for(url: httpx.URL) -> str | None:
+    if url.host in _LOOPBACK_HOSTS or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
 class HttpLink:
-    """One session's connection. A pool shared by many sessions costs quadratic time."""
+    """One session's connection. A pool shared by many sessions costs quadratic time.
+
+    It uses httpx's transport without a client, whose cookies and redirects only cost time.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._client: httpx.AsyncClient | None = None
+        self._transport: httpx.AsyncHTTPTransport | None = None
         self._opened: httpcore.AsyncNetworkStream | None = None
 
     async def post(self, body: bytes, headers: Mapping[str, str], reader: Reader) -> None:
         """Feed the response to `reader`. Raises a `ModelError`, or what `reader` raised."""
         endpoint = self._endpoint
-        drained = False
+        reading = False
         try:
             with trio.move_on_after(endpoint.progress_timeout) as scope:
                 response = await self._send(body, headers)
                 if not response.is_success:
                     raise await _refusal(response)
                 reader.start(response.headers)
+                reading = True  # from here on, httpx closes the connection if anything goes wrong
                 await _read(response, reader, scope, endpoint.progress_timeout)
-                drained = True
         except httpx.RequestError as error:
             raise self._translate(error) from error
         finally:
-            if not drained:
+            if not reading:
                 await self.aclose()
         if scope.cancelled_caught and not reader.done:
             raise StreamFailed(
@@ -103,22 +120,22 @@ class HttpLink:
     async def aclose(self) -> None:
         """Close the socket at once. A later request opens a new one."""
         # The pool loses track of a connection that is cancelled while it is being set up.
-        client, opened, self._client, self._opened = self._client, self._opened, None, None
+        transport, opened, self._transport, self._opened = self._transport, self._opened, None, None
         with trio.move_on_after(0.002, shield=True):  # closing a socket waits for no peer
             try:
                 if opened is not None:
                     await opened.aclose()
             finally:
-                if client is not None:
-                    await client.aclose()
+                if transport is not None:
+                    await transport.aclose()
 
     async def _send(self, body: bytes, headers: Mapping[str, str]) -> httpx.Response:
         endpoint = self._endpoint
-        if self._client is None:
-            self._client = httpx.AsyncClient(
+        if self._transport is None:
+            self._transport = httpx.AsyncHTTPTransport(
                 verify=endpoint.ssl_context or await _default_tls(endpoint.url.scheme),
                 limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
-                trust_env=endpoint.url.host not in _LOOPBACK_HOSTS,
+                proxy=endpoint.proxy,
             )
         reused = True
 
@@ -138,12 +155,12 @@ class HttpLink:
         )
         request.headers.update({**headers, "content-length": str(len(body))})
         try:
-            return await self._client.send(request, stream=True)
+            return await self._transport.handle_async_request(request)
         except (httpx.NetworkError, httpx.RemoteProtocolError):
             if not reused:
                 raise
         # The server closed the idle connection just as it was taken up: not worth a backoff.
-        return await self._client.send(request, stream=True)
+        return await self._transport.handle_async_request(request)
 
     def _translate(self, error: httpx.RequestError) -> ModelError:
         url, timeouts = self._endpoint.shown_url, self._endpoint.timeouts
@@ -164,11 +181,18 @@ class HttpLink:
 async def _read(
     response: httpx.Response, reader: Reader, scope: trio.CancelScope, patience: float
 ) -> None:
+    size = 0
+
     def take(chunk: bytes) -> None:
-        if response.num_bytes_downloaded > MAX_RESPONSE_BYTES:
+        nonlocal size
+        if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
             raise LimitReached(f"The response is over {MAX_RESPONSE_BYTES >> 20} MiB.")
-        if reader.feed(chunk):
-            scope.relative_deadline = DRAIN_SECONDS if reader.done else patience
+        if not reader.feed(chunk):
+            return
+        if reader.done:
+            scope.relative_deadline = DRAIN_SECONDS
+        elif scope.relative_deadline < 0.99 * patience:  # moving it for each delta is slow
+            scope.relative_deadline = patience
 
     await _each_chunk(response, take)
 
@@ -188,17 +212,19 @@ async def _refusal(response: httpx.Response) -> ModelError:
 
 
 async def _each_chunk(response: httpx.Response, take: Callable[[bytes], None]) -> None:
-    # Leaving the loop would strand six nested generators for the collector to close.
+    # Leaving the loop would strand the nested generators for the collector to close.
     # A cancellation rises from the innermost one, and ends them all.
     failure = None
+    assert isinstance(response.stream, httpx.AsyncByteStream)
     with trio.CancelScope() as scope:
-        async for chunk in response.aiter_bytes():
+        async for chunk in response.stream:
             if failure is None:
                 try:
                     take(chunk)
                 except Exception as error:
                     failure = error
                     scope.cancel()
+        await response.stream.aclose()
     if failure is not None:
         raise failure
 

@@ -8,6 +8,8 @@ from ..protocol.errors import explain
 from ..protocol.records import Record
 from .base import ThreadLog
 
+BATCH_SECONDS = 0.02
+"""How long records that nobody waits for are held. Each write costs a trip to a thread."""
 FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 2.0
 
@@ -21,6 +23,7 @@ class StoreWriter:
         self._backlog: list[Record] = []
         self._added = 0
         self._written = 0
+        self._wanted = 0
         self._attempts = 0
         self._failed_attempt = 0
         self._last_error: Exception | None = None
@@ -40,7 +43,7 @@ class StoreWriter:
     def add(self, record: Record) -> None:
         self._backlog.append(record)
         self._added += 1
-        if self._last_error is None:
+        if len(self._backlog) == 1:
             self._write_wakeup.unpark()
 
     async def flush(self) -> bool:
@@ -49,10 +52,11 @@ class StoreWriter:
         The caller sets the time limit. With nothing to write, this is not a checkpoint.
         """
         wanted, attempts_before = self._added, self._attempts
+        self._wanted = wanted
         while self._written < wanted:
             if self._failed_attempt > attempts_before:
                 return False
-            self._write_wakeup.unpark()  # cuts a backoff short
+            self._write_wakeup.unpark()  # cuts a batch or a backoff short
             await self._news.park()
         return True
 
@@ -72,6 +76,9 @@ class StoreWriter:
         while True:
             while not self._backlog:
                 await self._write_wakeup.park()
+            if self._wanted <= self._written:
+                with trio.move_on_after(BATCH_SECONDS):
+                    await self._write_wakeup.park()
             batch = tuple(self._backlog)
             self._attempts += 1
             try:

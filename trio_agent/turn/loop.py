@@ -1,7 +1,5 @@
 """The turn loop."""
 
-import trio
-
 from nurseries import StopToken
 
 from .inbox import Inbox
@@ -16,4 +14,3 @@ async def run_turn(steps: Steps, sampler: Sampler, inbox: Inbox, token: StopToke
         if not (needs_follow_up or inbox.pending):
             break
         inbox.admit()
-    await trio.lowlevel.checkpoint()  # a steer that is already submitted still makes this turn
