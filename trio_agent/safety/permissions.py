@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -63,12 +64,25 @@ def real_path(path: StrPath) -> Path:
     return Path(os.path.realpath(path))  # Unlike `Path.resolve`, it survives a loop of links.
 
 
+def real_paths(paths: Iterable[Path]) -> Iterator[Path]:
+    """`real_path` of each, but quick for paths that are real already and share their folders."""
+    plain: set[Path] = set()
+    for path in paths:
+        for place in lineage(path):
+            if place not in plain and (place.name == ".." or os.path.islink(place)):  # noqa: PTH114
+                yield real_path(path)
+                break
+            plain.add(place)
+        else:
+            yield path if path.is_absolute() else real_path(path)
+
+
 def _root(path: StrPath) -> Path:
     return real_path(Path(path).expanduser())
 
 
 def _roots(paths: Iterable[StrPath]) -> tuple[Path, ...]:
-    if isinstance(paths, str):
+    if isinstance(paths, str):  # Taken letter by letter, it would grant "/".
         raise TypeError(f"Expected a list of paths, not the string {paths!r}.")
     return tuple(dict.fromkeys(map(_root, paths)))
 
@@ -117,10 +131,10 @@ class Permissions:
             rules |= dict.fromkeys((*self.temp_folders, self.root), "write")
         else:
             rules[self.root] = "read"  # It may lie inside a hidden folder.
-        rules |= dict.fromkeys(map(real_path, hidden_paths()), "none")
+        rules |= dict.fromkeys(real_paths(hidden_paths()), "none")
         rules |= dict.fromkeys(self.writable_roots, "write")
         # Each of these only ever narrows access: a link named `.git` must not open a hidden path.
-        for path in map(real_path, self.protected_paths()):
+        for path in real_paths(self.protected_paths()):
             if access_to(path, rules) == "write" and path not in self.writable_roots:
                 rules[path] = "read"
         for path in self.readable_roots:
@@ -169,26 +183,36 @@ class Permissions:
 
 def hidden_paths() -> list[Path]:
     """The user's credential stores, whether or not they exist. Links are not resolved."""
-    home = Path.home()
+    moved = [Path(store) for name in _STORE_VARIABLES if (store := os.environ.get(name))]
+    stores = (*_stores_in(Path.home(), os.environ.get("XDG_CONFIG_HOME")), *moved, home_folder())
+    # Pointing one of those variables at /dev/null is a common way to switch a store off.
+    return [store for store in stores if str(store) != os.devnull]
+
+
+@lru_cache(maxsize=4)
+def _stores_in(home: Path, config: str | None) -> tuple[Path, ...]:
     stores = [home / name for name in CREDENTIAL_STORES]
-    stores += [Path(moved) for name in _STORE_VARIABLES if (moved := os.environ.get(name))]
-    if config := os.environ.get("XDG_CONFIG_HOME"):
+    if config:
         in_config = (name for name in CREDENTIAL_STORES if name.startswith(".config/"))
         stores += [Path(config, name.removeprefix(".config/")) for name in in_config]
-    # Pointing one of those variables at /dev/null is a common way to switch a store off.
-    return [store for store in (*stores, home_folder()) if str(store) != os.devnull]
+    return tuple(stores)
 
 
 def access_to(path: Path, rules: Rules) -> Access:
     """The access that the nearest rule gives to a real path."""
-    wanted = _prefix(path)
-    covering = (rule for rule in rules if wanted.startswith(_prefix(rule)))
-    return rules[max(covering, key=lambda rule: len(rule.parts))]
+    if sys.platform == "darwin":  # There `.GIT` is `.git`.
+        path, rules = _folded(path), {_folded(rule): access for rule, access in rules.items()}
+    return next(rules[place] for place in lineage(path) if place in rules)
 
 
-def _prefix(path: Path) -> str:
-    text = str(path).rstrip("/") + "/"
-    return text.casefold() if sys.platform == "darwin" else text  # There `.GIT` is `.git`.
+def _folded(path: Path) -> Path:
+    return Path(str(path).casefold())
+
+
+@lru_cache(maxsize=512)
+def lineage(path: Path) -> tuple[Path, ...]:
+    """`path` and its parents. Cached, since making paths is most of what a command costs us."""
+    return (path, *path.parents)
 
 
 def _pointed_at(file: Path, label: str = "") -> Path | None:

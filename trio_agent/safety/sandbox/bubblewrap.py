@@ -62,7 +62,7 @@ class Bubblewrap:
             options = [*mount_arguments(rules, self._links.targets), *_isolation(launch, rules)]
             reports, reporter = map(cleanup.enter_context, socket.socketpair())
             descriptors = [
-                _memory_file(b"".join(os.fsencode(word) + b"\0" for word in options), cleanup),
+                _memory_file(os.fsencode("\0".join(options) + "\0"), cleanup),
                 _memory_file(seccomp_filter(os.uname().machine), cleanup),
                 reporter.fileno(),
             ]

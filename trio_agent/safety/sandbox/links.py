@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..permissions import Permissions, Rules, access_to, hidden_paths, real_path
+from ..permissions import Permissions, Rules, access_to, hidden_paths, lineage, real_path
 
 _logger = logging.getLogger("trio_agent.sandbox")
 
@@ -42,7 +42,7 @@ class LinkGuard:
                 self.targets.clear()
 
     def _remember_links(self, path: Path, rules: Rules, seen: set[Path]) -> None:
-        for step in (path, *path.parents):
+        for step in lineage(path):
             if (target := _target_of(step)) is None:
                 continue
             link = real_path(step.parent) / step.name

@@ -6,19 +6,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ...store import home_folder
-from ..permissions import Permissions, Rules, access_to, real_path
+from ..permissions import Permissions, Rules, access_to, lineage, real_paths
 from .errors import unavailable
 from .placeholders import hold_place
-
-_TOP = Path("/")
 
 
 async def reserve_protected(permissions: Permissions, rules: Rules, cleanup: ExitStack) -> None:
     """See that each protected path that a command could create is there to be mounted on."""
-    for path in map(real_path, (*permissions.protected_paths(), home_folder())):
-        if rules.get(path, "write") != "write" and access_to(path.parent, rules) == "write":
-            for place in (*reversed(_writable_parents([path], rules)), path):
-                await hold_place(place, cleanup)
+    exposed = [
+        path
+        for path in real_paths((*permissions.protected_paths(), home_folder()))
+        if rules.get(path, "write") != "write" and access_to(path.parent, rules) == "write"
+    ]
+    for place in sorted({*exposed, *_writable_parents(exposed, rules)}, key=_depth):
+        await hold_place(place, cleanup)
 
 
 def mount_arguments(rules: Rules, links: Iterable[Path]) -> list[str]:
@@ -26,27 +27,26 @@ def mount_arguments(rules: Rules, links: Iterable[Path]) -> list[str]:
     mounts = {
         path: access
         for path, access in rules.items()
-        if os.path.exists(path) and access != access_to(path.parent, rules)  # noqa: PTH110
+        if os.access(path, os.F_OK) and access != access_to(path.parent, rules)
     }
-    for path in mounts:
-        if real_path(path) != path:
+    for path, real in zip(mounts, real_paths(mounts), strict=True):
+        if real != path:
             raise unavailable(f"{path} has been replaced by a link", "Put the folder back")
     # A mount point cannot be renamed. Otherwise a command could move what is guarded out of the
     # way of the next command's rules.
     mounts |= dict.fromkeys(_writable_parents([*mounts, *links], rules), "write")
-    mounts.pop(_TOP, None)
 
-    arguments = ["--bind" if rules[_TOP] == "write" else "--ro-bind", "/", "/"]
+    arguments = ["--bind" if rules[Path("/")] == "write" else "--ro-bind", "/", "/"]
     arguments += ["--dev", "/dev", "--proc", "/proc"]
     if os.geteuid() == 0:  # Root needs no capability to change the kernel's settings.
         arguments += ["--ro-bind", "/proc/sys", "/proc/sys"]
     sealing = []
-    for path in sorted(mounts, key=lambda path: len(path.parts)):
+    for path in sorted(mounts, key=_depth):
         name = str(path)
         if mounts[path] != "none":
             arguments += ["--bind" if mounts[path] == "write" else "--ro-bind", name, name]
         elif path.is_dir():
-            leads_on = any(path in other.parents for other in mounts)
+            leads_on = any(path in lineage(other)[1:] for other in mounts)
             arguments += ["--perms", "111" if leads_on else "000", "--tmpfs", name]
             sealing += ["--remount-ro", name]
         else:
@@ -54,9 +54,13 @@ def mount_arguments(rules: Rules, links: Iterable[Path]) -> list[str]:
     return arguments + sealing
 
 
+def _depth(path: Path) -> int:
+    return len(path.parts)
+
+
 def _writable_parents(paths: Iterable[Path], rules: Rules) -> list[Path]:
-    """The folders above `paths` that a command could rename, deepest first for each."""
-    parents = dict.fromkeys(parent for path in paths for parent in path.parents)
+    """The folders above `paths` that a command could rename."""
+    parents = dict.fromkeys(parent for path in paths for parent in lineage(path)[1:-1])
     return [
         folder
         for folder in parents
