@@ -1,0 +1,18 @@
+"""Patches that apply whole or not at all, and the diff of a turn."""
+
+from .apply import apply_plan
+from .errors import DiffUnavailable, PatchError
+from .plan import Plan, plan_patch
+from .shell import patch_in_command
+from .syntax import DESCRIPTION, GRAMMAR
+
+__all__ = [
+    "DESCRIPTION",
+    "GRAMMAR",
+    "DiffUnavailable",
+    "PatchError",
+    "Plan",
+    "apply_plan",
+    "patch_in_command",
+    "plan_patch",
+]

@@ -1,0 +1,88 @@
+"""Reach files by their real paths without following a link, so that a swap leads nowhere."""
+
+import errno
+import os
+import stat
+from pathlib import Path
+from typing import Self
+
+import attrs
+
+MAX_FILE_BYTES = 8 * 2**20
+_MAX_OPEN_FOLDERS = 64
+_FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@attrs.frozen
+class File:
+    data: bytes
+    """For a link, its target."""
+    mode: int | None = None
+    """With the type bits. None for a new file, whose mode the umask decides."""
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode or 0)
+
+
+class NotAFile(OSError):
+    """A folder, FIFO, socket or device."""
+
+
+def fingerprint(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns
+
+
+class Disk:
+    """Keeps the descriptors of the folders that it used last, until the block ends."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._folders:
+            os.close(self._folders.popitem()[1])
+
+    def folder(self, path: Path) -> int:
+        """A descriptor that is good until the next call."""
+        descriptor = self._folders.pop(path, None)
+        if descriptor is None:
+            parent = self.folder(path.parent) if path.name else None
+            descriptor = os.open(path.name or "/", _FOLDER_FLAGS, dir_fd=parent)
+            if len(self._folders) >= _MAX_OPEN_FOLDERS:
+                os.close(self._folders.pop(next(iter(self._folders))))
+        self._folders[path] = descriptor
+        return descriptor
+
+    def status(self, path: Path) -> os.stat_result | None:
+        try:
+            return os.stat(path.name or "/", dir_fd=self.folder(path.parent), follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+
+    def read(self, path: Path) -> File | None:
+        if (status := self.status(path)) is None:
+            return None
+        folder = self.folder(path.parent)
+        if stat.S_ISLNK(status.st_mode):
+            return File(os.readlink(os.fsencode(path.name), dir_fd=folder), status.st_mode)
+        _check(status)  # opening a device can have effects
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        descriptor = os.open(path.name, flags, dir_fd=folder)
+        try:
+            _check(status := os.fstat(descriptor))
+            with os.fdopen(descriptor, "rb", closefd=False) as file:
+                return File(file.read(status.st_size), status.st_mode)
+        finally:
+            os.close(descriptor)
+
+
+def _check(status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a FIFO, socket or device"
+        raise NotAFile(errno.EINVAL, f"it is {kind}")
+    if status.st_size > MAX_FILE_BYTES:
+        raise OSError(errno.EFBIG, f"it is over the limit of {MAX_FILE_BYTES:,} bytes")

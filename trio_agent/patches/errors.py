@@ -1,0 +1,17 @@
+"""The two ways in which this package fails."""
+
+from ..protocol.text import well_formed
+
+
+class PatchError(Exception):
+    """A patch was not applied. The message is written for the model."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(well_formed(message))
+
+
+class DiffUnavailable(Exception):
+    """The turn's diff cannot be made. The message is written for the user."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(well_formed(message))
