@@ -12,6 +12,9 @@ model_reasoning_effort = "low"
 developer_instructions = "Réponds en français."
 sandbox_mode = "danger-full-access"
 
+[model_providers.unused]
+wire_api = "chat"
+
 [model_providers.team]
 base_url = "{url}"
 env_key = "TEAM_ACCESS"
@@ -82,7 +85,8 @@ async def test_an_unknown_key_gets_a_warning_with_a_guess(server):
         ('sandbox_mode = "full"', "sandbox_mode must be one of"),
         ('model_provider = "gone"', "no model provider 'gone'"),
         ('openai_base_url = "localhost"', "must start with http"),
-        ("[model_providers.x]", "model_providers.x.base_url is missing"),
+        ('model_provider = "x"\n[model_providers.x]', "model_providers.x.base_url is missing"),
+        ("[model_providers.openai]", "built-in name"),
         ('model_instructions_file = "gone.md"', "gone.md"),
     ],
 )

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import trio
-from commands import read_until, started, trio_agent
+from commands import TRIO_AGENT, read_until, started, trio_agent
 from helpers import eventually, is_running, outline, user_texts
 
 from trio_agent import FileStore, load_history
@@ -207,3 +207,11 @@ async def test_an_ephemeral_thread_leaves_no_file(server, home):
 
     assert (await trio_agent("exec", "--ephemeral", "Hi")).out == "Hello.\n"
     assert list(home.iterdir()) == []
+
+
+async def test_a_closed_stdout_is_refused(server):
+    done = await trio.run_process(
+        ["sh", "-c", '"$@" >&-', "sh", *TRIO_AGENT, "exec", "Go"], capture_stderr=True, check=False
+    )
+
+    assert (done.returncode, b"output is closed" in done.stderr) == (1, True)

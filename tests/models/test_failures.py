@@ -42,6 +42,10 @@ def stream_fails(code):
         (fails(400, "This model's maximum context length is 8192"), ContextWindowExceeded),
         (stream_fails("context_length_exceeded"), ContextWindowExceeded),
         (sends({"type": "response.incomplete", "response": {}}), ResponseIncomplete),
+        (
+            sends({"type": "response.completed", "response": {"status": "incomplete"}}),
+            ResponseIncomplete,
+        ),
         (fails(400), BadRequest),
         (fails(404), BadRequest),
     ],
@@ -164,3 +168,17 @@ async def test_reasoning_that_the_server_can_no_longer_read_is_dropped_with_a_wa
     assert (second.text, len(second.warnings)) == ("Fine.", 1)
     assert (third.text, third.warnings) == ("Fine.", ())
     assert len(model.requests) == 4
+
+
+@pytest.mark.parametrize(
+    ("replies", "answer"),
+    [
+        ([says("Send 10", drops()), thinks("Hm.")], ""),
+        ([says("Yes.", phase="final_answer") + says("Bye.", phase="commentary")], "Yes."),
+    ],
+)
+async def test_neither_cut_text_nor_a_late_remark_passes_for_the_answer(
+    replies, answer, autojump_clock
+):
+    async with open_in_memory(ScriptedModel(*replies)) as session:
+        assert (await session.run("Go")).text == answer

@@ -59,8 +59,17 @@ async def test_a_missing_key_is_named_before_any_request():
             pass
 
 
-async def test_a_key_that_the_server_echoes_is_not_kept():
-    async with open_over_http(fails(401, f"Wrong key {KEY}"), api_key=KEY) as (session, _):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"api_key": KEY},
+        {"headers": {"api-key": KEY}},
+        {"headers": {"Authorization": f"Key {KEY}"}},
+        {"query": {"key": KEY}},
+    ],
+)
+async def test_a_key_that_the_server_echoes_is_not_kept(options):
+    async with open_over_http(fails(401, f"Wrong key {KEY}"), **options) as (session, _):
         error = (await session.run("Hi")).error
 
     assert isinstance(error, AuthenticationFailed)
@@ -73,6 +82,9 @@ async def test_a_key_that_the_server_echoes_is_not_kept():
         ({"base_url": "localhost:8080"}, "must start with http"),
         ({"api_key": "a\r\nX-Evil: 1"}, "line break"),
         ({"headers": {"X": "é"}}, "non-ASCII"),
+        ({"headers": {"X Team": "a"}}, "name of a header"),
+        ({"base_url": "http://localhost:99999"}, "port must be"),
+        ({"base_url": "me:password@host"}, "not 'host'"),
     ],
 )
 def test_a_bad_address_or_header_is_refused_at_once(options, cause):

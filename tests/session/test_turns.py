@@ -303,3 +303,9 @@ async def test_without_a_workspace_the_model_can_run_no_command():
 
     assert "tools" not in model.requests[0]
     assert "There is no tool 'exec_command'" in outputs(session)[0].text
+
+
+@pytest.mark.parametrize("limit", [{"tool_output_chars": 1e5}, {"steps": 0}, {"grace": -1}])
+def test_a_limit_that_cannot_work_is_refused(limit):
+    with pytest.raises((TypeError, ValueError), match=next(iter(limit))):
+        Limits(**limit)

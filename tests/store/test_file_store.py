@@ -1,5 +1,6 @@
 """Thread files, as crashes, full disks and editors leave them."""
 
+import os
 import resource
 import shutil
 import stat
@@ -69,7 +70,11 @@ async def test_a_file_cut_anywhere_resumes_with_valid_history(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [((b'"format":1', b'"format":99'), "format 99"), ((b'"text":"rain"', b"?"), r"Line \d+ of")],
+    [
+        ((b'"format":1', b'"format":99'), "format 99"),
+        ((b'"text":"rain"', b"?"), r"Line \d+ of"),
+        ((b"\n", b"\r"), "Line 1 of"),
+    ],
 )
 async def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, change, cause):
     data = FORMAT_1.read_bytes().replace(*change)
@@ -108,3 +113,16 @@ async def test_after_a_write_that_ran_out_of_space_the_backlog_is_written_once(t
         assert "File too large" in result.warnings[0]
         assert (await session.run("Second")).warnings == ()
         assert await load_history(store, session.id) == session.history
+
+
+async def test_a_child_that_shares_the_descriptor_does_not_keep_the_thread_busy(tmp_path):
+    store = FileStore(tmp_path)
+    async with open_in_memory(ScriptedModel(), store=store) as session:
+        links = Path("/proc/self/fd").iterdir()
+        [link] = [link for link in links if link.resolve() == store.path(session.id)]
+        as_after_a_fork = os.dup(int(link.name))
+    try:
+        async with open_in_memory(ScriptedModel("Hello."), store=store, resume=session.id) as again:
+            assert (await again.run("Hi")).text == "Hello."
+    finally:
+        os.close(as_after_a_fork)

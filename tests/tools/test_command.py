@@ -145,6 +145,8 @@ async def test_a_command_that_wants_a_person_fails_at_once(tmp_path, cmd):
 
 async def test_a_command_sees_no_secret(tmp_path, monkeypatch):
     secrets = {"OPENAI_API_KEY": "k", "gh_token": "t", "DB": "pg://me:pw@host", "MINE": "m"}
+    secrets |= {"MYSQL_PWD": "p", "DOCKER_AUTH_CONFIG": "{}", "REPO": "https://token@host/x"}
+    secrets |= {"SQL": "Server=x;Password=y"}
     for name, value in (secrets | {"PLAIN": "p"}).items():
         monkeypatch.setenv(name, value)
     options = {"hide_env": ["MINE"], "env": {"GIVEN_KEY": "g"}}

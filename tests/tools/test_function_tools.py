@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import itertools
 import json
 import sys
 import threading
@@ -141,6 +142,8 @@ async def test_unusable_arguments_fail_the_call_and_not_the_turn(arguments):
         (None, ""),
         ({"é": [1, Colour.RED]}, '{"é": [1, "red"]}'),
         ([Point(1), Person(2)], '[{"x": 1, "y": 0}, {"age": 2}]'),
+        (map(str, [1]), '["1"]'),
+        ({"a": range(2), "b": {"k": 1}.values()}, '{"a": [0, 1], "b": [1]}'),
         ({(1, 2): 3}, "{(1, 2): 3}"),
         (ToolResult("as it is"), "as it is"),
     ],
@@ -160,6 +163,8 @@ async def test_a_result_reaches_the_model_as_text(value, text):
             ExceptionGroup("", [OSError("a"), TypeError()]),
             "The tool failed with OSError: a; TypeError",
         ),
+        (BaseExceptionGroup("", [SystemExit(2)]), "The tool failed with SystemExit: 2"),
+        (BaseException("odd"), "The tool failed with BaseException: odd"),
         (SystemExit(2), "The tool failed with SystemExit: 2"),
     ],
 )
@@ -199,6 +204,14 @@ async def test_the_model_sees_the_head_and_the_tail_of_a_long_result():
 
     assert model.requests[1]["input"][-1]["output"] == "start\n[… 998 characters left out …]\nxxend"
     assert len(outputs(session)[0].text) == 1008
+
+
+async def test_an_endless_or_huge_result_is_bounded():
+    endless = await output_of(tool(lambda: itertools.count(), name="endless"))
+    huge = await output_of(tool(lambda: [{"row": "x" * 100}] * 10**6, name="huge"))
+
+    assert (endless.status, endless.text) == ("failed", "The tool gave more than 100,000 items.")
+    assert huge.text.endswith("the rest of the result is left out …]")
 
 
 async def test_the_model_cannot_override_what_the_program_has_bound():

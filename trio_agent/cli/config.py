@@ -9,6 +9,7 @@ from typing import Any, Literal
 import attrs
 import click
 
+from .. import StoreError
 from ..protocol.settings import SandboxMode
 from ..store import home_folder
 from ..tools.shapes import Mismatch, shape_of
@@ -44,6 +45,7 @@ class Config:
     model: str = ""
     model_provider: str = "openai"
     model_providers: dict[str, Provider] = attrs.field(factory=dict)
+    """Only the chosen one: another may need what this release lacks."""
     openai_base_url: str = ""
     model_reasoning_effort: str = ""
     model_reasoning_summary: str = ""
@@ -51,20 +53,13 @@ class Config:
     developer_instructions: str = ""
     sandbox_mode: SandboxMode = "read-only"
     tool_output_token_limit: int = attrs.field(default=10_000, validator=attrs.validators.gt(0))
+    secret_variables: frozenset[str] = frozenset()
+    """The keys of all the providers, whatever they are called. No command may see them."""
 
     @property
     def names_a_server(self) -> bool:
         from_environment = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
         return bool(self.model_provider != "openai" or self.openai_base_url or from_environment)
-
-    @property
-    def secret_variables(self) -> frozenset[str]:
-        """The providers' keys, whatever they are called. No command may see them."""
-        return frozenset(
-            name
-            for provider in self.model_providers.values()
-            for name in (provider.env_key, *provider.env_http_headers.values())
-        )
 
     def for_local_model(self, model: str | None) -> "Config":
         """The file's `model` is left behind, unless it was meant for the local provider."""
@@ -74,11 +69,13 @@ class Config:
 
 def load_config(overrides: Iterable[str], flags: Table) -> tuple[Config, list[str]]:
     """The config, and a warning for each key that is not used. Flags beat `-c` beats the file."""
-    path = home_folder() / "config.toml"
     try:
+        path = home_folder() / "config.toml"
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except FileNotFoundError:
         table = {}
+    except StoreError as error:
+        raise ConfigError(error.message) from error
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"Cannot read {path}: {error}") from error
     for override in overrides:
@@ -86,14 +83,31 @@ def load_config(overrides: Iterable[str], flags: Table) -> tuple[Config, list[st
     table |= flags
 
     warnings = list(_drop_unknown(table, Config, ""))
-    if isinstance(providers := table.get("model_providers"), dict):
-        for name, provider in providers.items():
-            if isinstance(provider, dict):
-                warnings += _drop_unknown(provider, Provider, f"model_providers.{name}.")
     try:
-        return shape_of(Config).parse(table, "config"), warnings
+        providers = shape_of(dict[str, Table]).parse(
+            table.pop("model_providers", {}), "model_providers"
+        )
+        config: Config = shape_of(Config).parse(table, "config")
+        if reserved := sorted({"openai", LOCAL}.intersection(providers)):
+            raise Mismatch(f"model_providers.{reserved[0]} has a built-in name. Choose another")
+        chosen = {}
+        if (name := config.model_provider) not in ("openai", LOCAL):
+            if name not in providers:
+                known = ", ".join(sorted({"openai", LOCAL, *providers}))
+                raise Mismatch(f"There is no model provider {name!r}. Known: {known}")
+            warnings += _drop_unknown(providers[name], Provider, f"model_providers.{name}.")
+            chosen[name] = shape_of(Provider).parse(providers[name], f"model_providers.{name}")
     except Mismatch as error:
         raise ConfigError(f"{error} (in {path}, or given with -c).") from error
+    secrets = frozenset(name for each in providers.values() for name in _secret_variables(each))
+    return attrs.evolve(config, model_providers=chosen, secret_variables=secrets), warnings
+
+
+def _secret_variables(provider: Table) -> Iterator[str]:
+    headers = provider.get("env_http_headers")
+    yield from map(
+        str, [provider.get("env_key"), *(headers.values() if isinstance(headers, dict) else ())]
+    )
 
 
 def _override(table: Table, override: str) -> None:

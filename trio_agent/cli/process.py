@@ -1,6 +1,7 @@
 """A command's life: its signals, its output and its exit status."""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -23,6 +24,10 @@ LAST_OUTPUT_SECONDS = 1.0
 def run_command(command: Command) -> NoReturn:
     """A signal cancels `command`, which aborts and stores its turn. A second Ctrl-C cuts that."""
     logging.getLogger("trio_agent").addHandler(logging.NullHandler())  # events say the same
+    if sys.stdout is None:
+        raise click.ClickException("Standard output is closed. Send it to /dev/null instead.")
+    for _ in range([sys.stdin, sys.stderr].count(None)):
+        os.open(os.devnull, os.O_RDWR)  # or a socket or a thread's file would get that number
     process = _Process()
     try:
         status = trio.run(process.run, command)

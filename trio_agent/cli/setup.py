@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from .. import AuthenticationFailed, Limits, Responses, RetryPolicy, Settings
 from ..store import home_folder
@@ -15,7 +14,7 @@ DEFAULT_MODEL = "gpt-5"
 
 @asynccontextmanager
 async def open_model(config: Config) -> AsyncIterator[Responses]:
-    if config.model_provider != LOCAL or LOCAL in config.model_providers:
+    if config.model_provider != LOCAL:
         try:
             model = _remote_model(config)
         except ValueError as error:
@@ -32,11 +31,8 @@ async def open_model(config: Config) -> AsyncIterator[Responses]:
 def _remote_model(config: Config) -> Responses:
     name, chosen = config.model or DEFAULT_MODEL, config.model_provider
     provider = config.model_providers.get(chosen)
-    if provider is None and chosen == "openai":
-        return Responses(name, base_url=config.openai_base_url or None)
     if provider is None:
-        known = ", ".join(sorted({"openai", LOCAL, *config.model_providers}))
-        raise ValueError(f"There is no model provider {chosen!r}. Known: {known}.")
+        return Responses(name, base_url=config.openai_base_url or None)
     if not provider.base_url:  # or its key would go to the default server
         raise ValueError(f"model_providers.{chosen}.base_url is empty.")
     api_key = os.environ.get(provider.env_key, "")
@@ -61,7 +57,7 @@ def _remote_model(config: Config) -> Responses:
 def settings_for(config: Config, instructions: str) -> Settings:
     """`instructions` are the command's own, which the config may replace or add to."""
     if config.model_instructions_file:
-        path = home_folder() / Path(config.model_instructions_file).expanduser()
+        path = home_folder() / os.path.expanduser(config.model_instructions_file)  # noqa: PTH111 - never raises
         try:
             instructions = path.read_text("utf-8-sig")
         except (OSError, ValueError) as error:

@@ -1,6 +1,7 @@
 """Streamed POST requests on httpx that leave nothing behind, wherever they are cancelled."""
 
 import functools
+import re
 import ssl
 import urllib.request
 from base64 import b64encode
@@ -24,6 +25,8 @@ KEEP_ALIVE_SECONDS = 60
 UPLOAD_CHUNK_BYTES = 256 * 2**10
 
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_PUBLIC_HEADERS = ("accept", "accept-encoding", "content-type", "host", "user-agent")
 
 
 class Reader(Protocol):
@@ -58,9 +61,14 @@ class Endpoint:
         except httpx.InvalidURL as error:
             raise ValueError(f"The base URL is not valid: {error}") from error
         if base.scheme not in ("http", "https") or not base.host:
-            raise ValueError(f"The base URL must start with http:// or https://, not {base_url!r}.")
+            shown = base_url.rpartition("@")[2].partition("?")[0]
+            raise ValueError(f"The base URL must start with http:// or https://, not {shown!r}.")
+        if not 0 < (80 if base.port is None else base.port) < 2**16:
+            raise ValueError(f"The base URL's port must be from 1 to 65535, not {base.port}.")
         for name, value in headers.items():
-            if not (name + value).isascii() or not (name + value).isprintable():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} cannot be the name of a header.")
+            if not (value.isascii() and value.isprintable()):
                 raise ValueError(f"The header {name!r} holds a line break or non-ASCII text.")
         self.url = base.copy_with(path=base.path.rstrip("/") + path).copy_merge_params(query)
         self.shown_url = str(self.url.copy_with(userinfo=b"", query=None))
@@ -70,6 +78,13 @@ class Endpoint:
         if base.userinfo:
             login = b64encode(f"{base.username}:{base.password}".encode()).decode()
             self.headers["authorization"] = f"Basic {login}"
+        given = (value for name, value in self.headers.items() if name not in _PUBLIC_HEADERS)
+        self.secrets = [
+            base.password,
+            *self.url.params.values(),
+            *(value.rpartition(" ")[2] for value in given),  # without a scheme such as Bearer
+        ]
+        """Whatever may be a key, which a server could echo in an error."""
         self.proxy = _proxy_for(base)
         self.ssl_context = ssl_context
         self.timeouts = httpx.Timeout(idle_timeout, connect=connect_timeout).as_dict()
@@ -254,7 +269,12 @@ class _Upload(httpx.AsyncByteStream):
 async def _default_tls(scheme: str) -> ssl.SSLContext:
     if scheme == "http":
         return _context_without_roots()
-    return await trio.to_thread.run_sync(_context_with_roots, abandon_on_cancel=True)
+    try:
+        return await trio.to_thread.run_sync(_context_with_roots, abandon_on_cancel=True)
+    except OSError as error:
+        raise ModelError(
+            f"Cannot load the root certificates: {error}. Check SSL_CERT_FILE and SSL_CERT_DIR."
+        ) from error
 
 
 # Loading the root certificates takes 20 ms, so every session shares the result.

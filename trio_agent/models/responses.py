@@ -47,9 +47,7 @@ class Responses:
 
         self.name = name
         self.retry = retry or RetryPolicy()
-        self._api_key = (
-            os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key
-        ).strip()
+        api_key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
         self._endpoint = Endpoint(
             base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL,
             "/responses",
@@ -57,7 +55,7 @@ class Responses:
                 "accept": "text/event-stream",
                 "content-type": "application/json",
                 "user-agent": "trio-agent",
-                **({"authorization": f"Bearer {self._api_key}"} if self._api_key else {}),
+                **({"authorization": f"Bearer {api_key}"} if api_key else {}),
                 **(headers or {}),
             },
             query=query or {},
@@ -81,13 +79,13 @@ class Responses:
                 "OPENAI_BASE_URL."
             )
         async with aclosing(HttpLink(endpoint)) as link:
-            yield _SseConnection(link, self._api_key)
+            yield _SseConnection(link, endpoint.secrets)
 
 
 class _SseConnection:
-    def __init__(self, link: "HttpLink", api_key: str) -> None:
+    def __init__(self, link: "HttpLink", secrets: list[str]) -> None:
         self._link = link
-        self._api_key = api_key
+        self._secrets = secrets
         self._encoder = RequestEncoder()
         self._turn_id = ""
         self._turn_headers: dict[str, str] = {}
@@ -99,7 +97,8 @@ class _SseConnection:
         try:
             await self._link.post(body, self._turn_headers, SseReader(on_event, self._turn_headers))
         except ModelError as error:
-            error.redact(self._api_key)
+            for secret in self._secrets:
+                error.redact(secret)
             model, plain_models = prompt.settings.model, self._encoder.plain_models
             if "Encrypted content is not supported" not in error.message or model in plain_models:
                 raise

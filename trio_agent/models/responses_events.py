@@ -24,6 +24,7 @@ from .failures import classify
 Json = dict[str, Any]
 
 _KEEP_ALIVES = ("keepalive", "ping")
+_BY_STATUS = {"incomplete": "response.incomplete", "failed": "response.failed"}
 _MAX_COUNT = 2**40  # so that any sum of counts still fits the 64 bits that JSON libraries take
 
 
@@ -45,6 +46,8 @@ class ResponseDecoder:
         try:
             event = _parse(data)
             kind = event.get("type")
+            if kind == "response.completed":  # some gateways end a failed response with it
+                kind = _BY_STATUS.get((event.get("response") or {}).get("status", ""), kind)
             decoded = self._decode(kind, event)
         except (
             AttributeError,

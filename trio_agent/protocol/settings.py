@@ -69,21 +69,24 @@ def not_negative(_: object, field: "attrs.Attribute[Any]", value: float) -> None
         raise ValueError(f"{field.name} must be a number from 0 up, not {value!r}.")
 
 
+COUNT = attrs.validators.and_(instance_of(int), positive)
+
+
 @attrs.frozen(kw_only=True)
 class Limits:
     """Bounds on a session's loops, waits and buffers. Times are in seconds."""
 
     grace: float = attrs.field(default=0.1, validator=not_negative)
     """From an interrupt until whatever still runs is cancelled."""
-    steps: int = attrs.field(default=1000, validator=positive)
+    steps: int = attrs.field(default=1000, validator=COUNT)
     """Requests in one turn, not counting retries."""
-    calls_per_step: int = attrs.field(default=256, validator=positive)
-    input_chars: int = attrs.field(default=1_048_576, validator=positive)
-    pending_inputs: int = attrs.field(default=1000, validator=positive)
+    calls_per_step: int = attrs.field(default=256, validator=COUNT)
+    input_chars: int = attrs.field(default=1_048_576, validator=COUNT)
+    pending_inputs: int = attrs.field(default=1000, validator=COUNT)
     """Steers that the turn has not yet taken up."""
-    tool_output_chars: int = attrs.field(default=40_000, validator=positive)
+    tool_output_chars: int = attrs.field(default=40_000, validator=COUNT)
     """How much of one tool output the model sees: its head and its tail."""
-    unread_events: int = attrs.field(default=100_000, validator=positive)
+    unread_events: int = attrs.field(default=100_000, validator=COUNT)
     """How far a subscriber or a turn's reader may fall behind."""
     store_wait: float = attrs.field(default=5.0, validator=positive)
     """How long a normal ending, or closing the session, waits for the store."""

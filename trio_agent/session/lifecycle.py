@@ -147,15 +147,16 @@ class LiveTurn:
         if self._abort_reason is not None:
             self._abort_task(job.error)
             transcript.add(TURN_ABORTED)
-            ending = TurnAborted(turn_id=self.id, reason=self._abort_reason)
+            ending = TurnAborted(
+                turn_id=self.id, reason=self._abort_reason, last_message=transcript.last_message
+            )
         else:
             error = None if job.error is None else self._as_turn_error(job.error)
             if error is not None:
                 transcript.emit(ErrorEvent(submission_id=self.id, turn_id=self.id, error=error))
-            ending = TurnComplete(turn_id=self.id, error=error)
+            ending = TurnComplete(turn_id=self.id, error=error, last_message=transcript.answer)
         return attrs.evolve(
             ending,
-            last_message=transcript.last_message,
             usage=transcript.usage,
             tool_calls=transcript.tool_calls,
             duration=trio.current_time() - started_at,

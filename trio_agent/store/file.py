@@ -23,7 +23,11 @@ T = TypeVar("T")
 
 def home_folder() -> Path:
     """`$TRIO_AGENT_HOME`, by default `~/.trio-agent`."""
-    return Path(os.environ.get("TRIO_AGENT_HOME") or "~/.trio-agent").expanduser()
+    name = os.environ.get("TRIO_AGENT_HOME") or "~/.trio-agent"
+    try:
+        return Path(name).expanduser()
+    except RuntimeError as error:
+        raise StoreError(f"There is no home folder for {name}. Set TRIO_AGENT_HOME.") from error
 
 
 class FileStore:
@@ -101,6 +105,7 @@ class _FileLog:
         self._guard = threading.Lock()
         self._descriptor: int | None = None
         self._closed = False
+        self._users = 0
         self._size = 0
         self._torn = False
         self._name_synced = False
@@ -123,13 +128,13 @@ class _FileLog:
         self._size = jsonl.whole_length(data)
         self._torn = self._size < len(data)
         if data.find(b"{", 0, self._size) < 0:
-            await self._append_bytes(jsonl.header(self._path.stem, time.time()))
+            await self._append(lambda: jsonl.header(self._path.stem, time.time()))
         elif not data.endswith(b"\n", 0, self._size):
-            await self._append_bytes(b"\n")
+            await self._append(lambda: b"\n")
 
     async def append(self, records: Sequence[Record]) -> None:
         sync = self._sync_first and any(isinstance(record, TerminalEvent) for record in records)
-        await self._append_bytes(jsonl.encode(records), sync)
+        await self._append(lambda: jsonl.encode(records), sync)
 
     async def sync(self) -> None:
         await self._with_descriptor(self._sync)
@@ -140,12 +145,19 @@ class _FileLog:
 
     def close(self) -> None:
         with self._guard:
-            descriptor, self._descriptor, self._closed = self._descriptor, None, True
-        if descriptor is not None:
-            os.close(descriptor)
+            self._closed = True
+            self._release_if_unused()
 
-    async def _append_bytes(self, data: bytes, sync: bool = False) -> None:
+    def _release_if_unused(self) -> None:
+        """An abandoned thread keeps the lock, and must never meet a reused descriptor."""
+        if self._closed and not self._users and self._descriptor is not None:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # a forked child would hold on to it
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    async def _append(self, encode: Callable[[], bytes], sync: bool = False) -> None:
         def write(descriptor: int) -> None:
+            data = encode()  # here, since a backlog can be large
             if self._torn:
                 os.ftruncate(descriptor, self._size)
             self._torn = True
@@ -171,15 +183,16 @@ class _FileLog:
 
     async def _with_descriptor(self, action: Callable[[int], None]) -> None:
         def act() -> None:
-            # A copy, so that an abandoned thread keeps the lock and never meets a reused number.
             with self._guard:
-                if self._descriptor is None:
+                if self._closed or (descriptor := self._descriptor) is None:
                     raise StoreError(f"{self._path} is closed.")
-                copy = os.dup(self._descriptor)
+                self._users += 1
             try:
-                action(copy)
+                action(descriptor)
             finally:
-                os.close(copy)
+                with self._guard:
+                    self._users -= 1
+                    self._release_if_unused()
 
         await _in_thread(act)
 

@@ -32,8 +32,9 @@ def whole_length(data: bytes) -> int:
     try:
         orjson.loads(data[end:].removeprefix(BOM_UTF8))
     except orjson.JSONDecodeError:
-        return end
-    return len(data)  # the line lacks only its line break
+        if b"\r" not in data[end:].rstrip():  # or it is many lines, saved with other line ends
+            return end
+    return len(data)  # it lacks only its line break, or is damaged in some other way
 
 
 async def decode(data: bytes, source: str) -> list[Record]:

@@ -10,6 +10,7 @@ import trio
 
 from ..protocol.tool_spec import ToolSpec
 from .base import ToolContext, ToolError
+from .results import listed
 from .shapes import Mismatch, Shape, object_shape, shape_of
 
 P = ParamSpec("P")
@@ -74,7 +75,7 @@ class FunctionTool(Generic[P, R]):
             running = True
             try:
                 trio.from_thread.check_cancelled()
-                returned.append(function())
+                returned.append(listed(function()))
             finally:
                 running = False
 

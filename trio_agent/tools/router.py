@@ -1,23 +1,21 @@
 """The tools of one request: it advertises them, and runs the calls that come back."""
 
-import dataclasses
-import enum
-import json
 import logging
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable
 from contextlib import nullcontext
 
 import attrs
+import trio
 
 from ..protocol.errors import explain
 from ..protocol.items import ToolCall
 from ..protocol.text import shorten
 from .base import Tool, ToolContext, ToolError, ToolResult
+from .results import KEPT_OUTPUT_CHARS, as_result
 
 logger = logging.getLogger("trio_agent")
 
-KEPT_OUTPUT_CHARS = 2**20
-"""How much of one result is kept in history. The model sees less."""
+_NOT_THE_TOOLS = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
 
 
 class ToolRouter:
@@ -42,33 +40,12 @@ class ToolRouter:
         result = None
         try:
             with nullcontext() if tool.graceful else context.token.move_on_at_stop():
-                result = _as_result(await tool.call(call.arguments, context))
+                result = await as_result(await tool.call(call.arguments, context), context.token)
         except ToolError as error:
             result = ToolResult(str(error), "failed")
-        except (Exception, SystemExit) as error:  # a tool built on argparse must not end the host
+        except BaseException as error:  # noqa: ASYNC103 - not even `sys.exit` may end the host
+            if BaseExceptionGroup("", [error]).subgroup(_NOT_THE_TOOLS):
+                raise
             logger.info("The tool %s raised", call.name, exc_info=True)
             result = ToolResult(f"The tool failed with {explain(error)}", "failed")
         return result and attrs.evolve(result, text=shorten(result.text, KEPT_OUTPUT_CHARS))
-
-
-def _as_result(value: object) -> ToolResult:
-    if isinstance(value, ToolResult):
-        return value
-    if value is None or isinstance(value, str):
-        return ToolResult(str.__str__(value or ""))  # the plain value of a subclass
-    try:
-        return ToolResult(json.dumps(value, ensure_ascii=False, default=_plain))
-    except (TypeError, ValueError):  # the tool did its work, so this must not read as a failure
-        return ToolResult(repr(value))
-
-
-def _plain(value: object) -> object:
-    if attrs.has(kind := type(value)):
-        return {field.name: getattr(value, field.name) for field in attrs.fields(kind)}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, Mapping):
-        return dict(value)
-    return list(value) if isinstance(value, Set) else str(value)

@@ -9,10 +9,16 @@ import attrs
 
 from ..protocol.settings import SANDBOX_MODES, SandboxMode, positive
 
-_SECRET_NAME = re.compile(r"KEY|SECRET|TOKEN|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|_PAT$|_PASS$", re.I)
-_URL_WITH_PASSWORD = re.compile(r"://[^/@\s:]*:[^/@\s]+@")
+_SECRET_NAME = re.compile(
+    r"KEY|SECRET|TOKEN|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|AUTH(?!OR(?!IZ))|WEBHOOK|COOKIE"
+    r"|_(PAT|PASS|PWD|DSN|JWT)$",
+    re.I,
+)
+_SECRET_VALUE = re.compile(
+    r"://[^/@\s:]*:[^/@\s]+@|https?://[^/@\s]+@|password\s*=|authorization:|PRIVATE KEY", re.I
+)
 # Git refuses to run if one of its numbered keys is gone, and without a proxy there is no network.
-_NEEDED = re.compile(r"GIT_CONFIG_KEY_\d+|(HTTPS?|ALL)_PROXY", re.I)
+_NEEDED = re.compile(r"GIT_CONFIG_KEY_\d+|(HTTPS?|ALL)_PROXY|SSH_AUTH_SOCK", re.I)
 
 _UNATTENDED = {
     "NO_COLOR": "1",
@@ -55,9 +61,11 @@ class Workspace:
             for name, value in os.environ.items()
             if name not in self.hide_env and not _is_secret(name, value)
         }
-        return {**inherited, **_UNATTENDED, **self.env}
+        # Git wants each of its numbered values too, so a secret one is emptied.
+        emptied = {name: "" for name in os.environ if name.startswith("GIT_CONFIG_VALUE_")}
+        return {**emptied, **inherited, **_UNATTENDED, **self.env}
 
 
 def _is_secret(name: str, value: str) -> bool:
-    looks_secret = _SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value)
+    looks_secret = _SECRET_NAME.search(name) or _SECRET_VALUE.search(value)
     return bool(looks_secret) and not _NEEDED.fullmatch(name)

@@ -57,6 +57,10 @@ class Transcript:
         self.turn_id = turn_id
         self.emit = emit
         self.last_message: str | None = None
+        """The newest text, even if it was cut."""
+        self.answer: str | None = None
+        """The newest whole message. Commentary does not displace a final answer."""
+        self._answer_is_final = False
         self.usage = Usage()
         self.tool_calls = 0
         self._record = record
@@ -160,5 +164,9 @@ class Transcript:
     def _complete(self, item: UserMessage | Streamed) -> None:
         if isinstance(item, AgentMessage) and item.text:
             self.last_message = item.text
+            if not (item.partial or (self._answer_is_final and item.phase == "commentary")):
+                self.answer, self._answer_is_final = item.text, item.phase == "final_answer"
+        elif isinstance(item, UserMessage):
+            self._answer_is_final = False
         self._record(item)
         self.emit(ItemCompleted(turn_id=self.turn_id, item=item))
