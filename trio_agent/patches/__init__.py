@@ -5,10 +5,12 @@ from .errors import DiffUnavailable, PatchError
 from .plan import Plan, plan_patch
 from .shell import patch_in_command
 from .syntax import DESCRIPTION, GRAMMAR
+from .tracker import DiffTracker
 
 __all__ = [
     "DESCRIPTION",
     "GRAMMAR",
+    "DiffTracker",
     "DiffUnavailable",
     "PatchError",
     "Plan",

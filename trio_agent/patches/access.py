@@ -1,5 +1,6 @@
 """Where paths lead and whether they may be touched, for many paths at a time."""
 
+from functools import cache, partial
 from pathlib import Path
 
 import attrs
@@ -38,7 +39,7 @@ class Guard:
 
     def __init__(self, permissions: Permissions) -> None:
         self._permissions = permissions
-        self._rules = permissions.rules()
+        self._access = cache(partial(access_to, rules=permissions.rules()))
 
     def why_not_read(self, route: Route) -> str | None:
         ask = self._permissions.why_not_read
@@ -50,7 +51,7 @@ class Guard:
 
     def _doubts(self, route: Route, *enough: str) -> tuple[Path, ...]:
         for place in {route.entry, route.target}:
-            if access_to(place, self._rules) not in enough or place.parts[1:2] == ("proc",):
+            if self._access(place) not in enough or place.parts[1:2] == ("proc",):
                 # The name gives the best message, but may lead elsewhere by now.
                 return tuple(dict.fromkeys((route.given, route.entry, route.target)))
         return ()

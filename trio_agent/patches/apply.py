@@ -42,6 +42,9 @@ def _apply(plan: Plan) -> None:
             transaction.commit()
         except PatchError as error:
             raise PatchError(f"{error} {transaction.undo()}") from error.__cause__
+        except BaseException:
+            transaction.undo()
+            raise
         finally:
             transaction.tidy()
 
@@ -92,7 +95,7 @@ class _Transaction:
 
     def stage(self, path: Path, edit: Edit) -> None:
         step = _Step(path, self._disk.status(path))
-        if self._disk.read(path) != edit.before:
+        if self._disk.read(path, step.old_status) != edit.before:
             raise _stale(path)
         self._steps.append(step)
         if edit.after is not None:
@@ -102,7 +105,7 @@ class _Transaction:
         # Removals come last, so that a crash in the middle of a move loses nothing.
         for step in sorted(self._steps, key=lambda step: step.staged is None):
             with _writing(step.path):
-                self._commit(step, self._disk.folder(step.path.parent))
+                self._commit(step, self._disk.folder_of(step.path))
         self._new_folders.clear()
 
     def undo(self) -> str:
@@ -110,7 +113,7 @@ class _Transaction:
         stuck = []
         for step in (step for step in self._steps if step.touched):
             try:
-                folder = self._disk.folder(step.path.parent)
+                folder = self._disk.folder_of(step.path)
                 if step.backup:
                     _rename(folder, step.backup, step.path.name)
                 else:
@@ -127,13 +130,13 @@ class _Transaction:
         for step in self._steps:
             for name in filter(None, (step.staged, step.backup)):
                 with suppress(OSError):
-                    os.unlink(name, dir_fd=self._disk.folder(step.path.parent))
+                    os.unlink(name, dir_fd=self._disk.folder_of(step.path))
         for path in reversed(self._new_folders):
             with suppress(OSError):
-                os.rmdir(path.name, dir_fd=self._disk.folder(path.parent))
+                os.rmdir(path.name, dir_fd=self._disk.folder_of(path))
 
     def _write(self, step: _Step, file: File) -> None:
-        folder = self._make_folder(step.path.parent)
+        folder = self._make_folder_of(step.path)
         step.staged = _spare_name()
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         descriptor = os.open(step.staged, flags, 0o600 if file.mode else 0o666, dir_fd=folder)
@@ -146,13 +149,13 @@ class _Transaction:
             if file.mode:
                 os.fchmod(descriptor, stat.S_IMODE(file.mode))
 
-    def _make_folder(self, path: Path) -> int:
+    def _make_folder_of(self, path: Path) -> int:
         with suppress(FileNotFoundError):
-            return self._disk.folder(path)
+            return self._disk.folder_of(path)
         with suppress(FileExistsError):  # another patch may be making it too
-            os.mkdir(path.name, dir_fd=self._make_folder(path.parent))
-            self._new_folders.append(path)
-        return self._disk.folder(path)
+            os.mkdir(path.parent.name, dir_fd=self._make_folder_of(path.parent))
+            self._new_folders.append(path.parent)
+        return self._disk.folder_of(path)
 
     def _commit(self, step: _Step, folder: int) -> None:
         name = step.path.name
@@ -167,6 +170,7 @@ class _Transaction:
                 os.unlink(name, dir_fd=folder)
         elif step.old_status:
             _rename(folder, step.staged, name)
+            step.staged = None
         else:
             _link_or_move(folder, step.staged, name)
         step.touched = True

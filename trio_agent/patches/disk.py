@@ -10,6 +10,7 @@ import attrs
 
 MAX_FILE_BYTES = 8 * 2**20
 _MAX_OPEN_FOLDERS = 64
+_MAX_DEPTH = 128
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -37,7 +38,7 @@ class Disk:
     """Keeps the descriptors of the folders that it used last, until the block ends."""
 
     def __init__(self) -> None:
-        self._folders: dict[Path, int] = {}
+        self._folders: dict[str, int] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -46,27 +47,34 @@ class Disk:
         while self._folders:
             os.close(self._folders.popitem()[1])
 
-    def folder(self, path: Path) -> int:
-        """A descriptor that is good until the next call."""
-        descriptor = self._folders.pop(path, None)
+    def folder_of(self, path: Path) -> int:
+        """A descriptor of the folder that holds `path`, good until the next call."""
+        return self._open(str(path).rpartition("/")[0])
+
+    def _open(self, folder: str) -> int:
+        descriptor = self._folders.pop(folder, None)
         if descriptor is None:
-            parent = self.folder(path.parent) if path.name else None
-            descriptor = os.open(path.name or "/", _FOLDER_FLAGS, dir_fd=parent)
+            if folder.count("/") > _MAX_DEPTH:
+                raise OSError(errno.ENAMETOOLONG, f"it is over {_MAX_DEPTH} folders deep")
+            above, _, name = folder.rpartition("/")
+            parent = self._open(above) if folder else None
+            descriptor = os.open(name or "/", _FOLDER_FLAGS, dir_fd=parent)
             if len(self._folders) >= _MAX_OPEN_FOLDERS:
                 os.close(self._folders.pop(next(iter(self._folders))))
-        self._folders[path] = descriptor
+        self._folders[folder] = descriptor
         return descriptor
 
     def status(self, path: Path) -> os.stat_result | None:
         try:
-            return os.stat(path.name or "/", dir_fd=self.folder(path.parent), follow_symlinks=False)
+            return os.stat(path.name or "/", dir_fd=self.folder_of(path), follow_symlinks=False)
         except FileNotFoundError:
             return None
 
-    def read(self, path: Path) -> File | None:
-        if (status := self.status(path)) is None:
+    def read(self, path: Path, status: os.stat_result | None) -> File | None:
+        """Read the file or link that `status` found at `path`."""
+        if status is None:
             return None
-        folder = self.folder(path.parent)
+        folder = self.folder_of(path)
         if stat.S_ISLNK(status.st_mode):
             return File(os.readlink(os.fsencode(path.name), dir_fd=folder), status.st_mode)
         _check(status)  # opening a device can have effects
@@ -74,8 +82,10 @@ class Disk:
         descriptor = os.open(path.name, flags, dir_fd=folder)
         try:
             _check(status := os.fstat(descriptor))
-            with os.fdopen(descriptor, "rb", closefd=False) as file:
-                return File(file.read(status.st_size), status.st_mode)
+            data = b""
+            while chunk := os.read(descriptor, status.st_size - len(data)):
+                data += chunk
+            return File(data, status.st_mode)
         finally:
             os.close(descriptor)
 

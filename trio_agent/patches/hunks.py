@@ -1,5 +1,6 @@
 """Apply hunks to the bytes of a file, and leave every other byte as it is."""
 
+import operator
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 
@@ -45,12 +46,14 @@ class _Editor:
     def __init__(self, text: str) -> None:
         separator = "\r" if "\r" in text and "\n" not in text else "\n"
         *ended, last = text.split(separator)
-        self._lines = [line.removesuffix("\r") for line in ended]
-        self._ends = ["\r\n" if line.endswith("\r") else separator for line in ended]
+        self._lines, self._ends = ended, [separator] * len(ended)
+        if "\r\n" in text:
+            self._lines = [line.removesuffix("\r") for line in ended]
+            self._ends = ["\r\n" if line.endswith("\r") else "\n" for line in ended]
         self._lacks_last_end = bool(last)
         if last:
             self._lines.append(last)
-            self._ends.append(self._end_near(len(ended)))
+            self._ends.append(self._end_near(len(self._ends)))
         self._finder = Finder(self._lines)
         self._next = 0
         self._last_anchors: Sequence[str] = ()
@@ -72,7 +75,7 @@ class _Editor:
         self._change(len(self._lines), self._appended)
         if self._lacks_last_end and self._new_ends:
             self._new_ends[-1] = ""
-        return "".join(map(str.__add__, self._new_lines, self._new_ends))
+        return "".join(map(operator.add, self._new_lines, self._new_ends))
 
     def _after(self, anchors: Sequence[str]) -> int:
         start = self._next
@@ -100,12 +103,14 @@ class _Editor:
     def _change(self, index: int, lines: Sequence[str]) -> None:
         self._new_lines += self._lines[self._next : index]
         self._new_ends += self._ends[self._next : index]
+        end = self._end_near(index)
         for line in lines:
-            if line[0] != "+":
+            if (sign := line[0]) != "+":
+                end = self._ends[index]
                 index += 1
-            if line[0] != "-":
-                self._new_lines.append(line[1:] if line[0] == "+" else self._lines[index - 1])
-                self._new_ends.append(self._end_near(index))
+            if sign != "-":
+                self._new_lines.append(line[1:] if sign == "+" else self._lines[index - 1])
+                self._new_ends.append(end)
         self._next = index
 
     def _end_near(self, index: int) -> str:

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import attrs
@@ -93,6 +94,7 @@ class _Planner:
             for path, after in self._after.items()
             if after != self._before[path]
         }
+        _check_no_file_is_a_folder(edits)
         return Plan(tuple(changes), tuple(refusals), "".join(summary), edits, routes)
 
     def _add(self, add: Add) -> FileChange:
@@ -146,7 +148,7 @@ class _Planner:
     def _current(self, name: str, path: Path) -> File | None:
         if path not in self._before:
             try:
-                self._before[path] = self._disk.read(path)
+                self._before[path] = self._disk.read(path, self._disk.status(path))
             except OSError as error:
                 why = "a part of it is a file" if error.errno == errno.ENOTDIR else error.strerror
                 raise PatchError(f"Cannot patch {name}: {why}.") from error
@@ -165,6 +167,13 @@ class _Planner:
                 raise PatchError(refusal)
             self._routes[name] = route
         return self._routes[name]
+
+
+def _check_no_file_is_a_folder(edits: Mapping[Path, Edit]) -> None:
+    added = sorted(f"{path}/" for path, edit in edits.items() if edit.before is None)
+    for first, second in pairwise(added):
+        if second.startswith(first):
+            raise PatchError(f"The patch makes {first[:-1]} both a file and a folder.")
 
 
 def _diff(before: bytes, after: bytes) -> str:

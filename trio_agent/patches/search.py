@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import accumulate
 
 from .syntax import quote_line
@@ -15,6 +16,7 @@ _TO_ASCII = {
     **dict.fromkeys((0xA0, *range(0x2002, 0x200B), 0x202F, 0x205F, 0x3000), " "),
 }
 _MAX_VOTES_PER_LINE = 20
+_NEARBY_LINES = 500
 
 _Spelling = Callable[[str], str]
 
@@ -45,7 +47,7 @@ class _Haystack:
 
 
 class Finder:
-    def __init__(self, lines: Sequence[str]) -> None:
+    def __init__(self, lines: list[str]) -> None:
         self._lines = lines
         self._haystacks: dict[_Spelling, _Haystack] = {}
 
@@ -53,6 +55,10 @@ class Finder:
         """The index of the first of the strictest matches from `start` on."""
         if at_end:
             start = max(start, len(self._lines) - len(wanted))
+        with suppress(ValueError):  # the usual case needs no haystack
+            near = self._lines.index(wanted[0], start, start + _NEARBY_LINES)
+            if self._lines[near : near + len(wanted)] == list(wanted):
+                return near
         for spelling in _STRICT_TO_LOOSE:
             if spelling not in self._haystacks:
                 self._haystacks[spelling] = _Haystack(self._lines, spelling)

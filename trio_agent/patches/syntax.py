@@ -52,7 +52,7 @@ a change. If those occur more than once, put a whole earlier line, such as the f
 after the "@@". Follow a hunk with "*** End of File" to match it at the end of the file."""
 
 _BEGIN, _END, _END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
-_HEADER = r"\s*\*\*\* (Add File|Delete File|Update File|Move to):(.*)"
+_HEADER = re.compile(r"\s*\*\*\* (Add File|Delete File|Update File|Move to):(.*)")
 _LINE_NUMBERS = r"-\d+(,\d+)? \+\d+(,\d+)? @@.*"
 
 
@@ -126,7 +126,7 @@ class _Parser:
         if path := self._header("Update File"):
             move_to = self._header("Move to")
             hunks = []
-            while self._peek() and not re.match(_HEADER, self._rest[0]):
+            while self._peek() and not _HEADER.match(self._rest[0]):
                 hunks.append(self._hunk())
             if not (hunks or move_to):
                 raise PatchError(f"The update of {path} has no hunk.")
@@ -137,7 +137,7 @@ class _Parser:
         )
 
     def _header(self, label: str) -> str | None:
-        found = re.match(_HEADER, self._peek())
+        found = _HEADER.match(self._peek())
         if not found or found[1] != label:
             return None
         if not found[2].strip() or "\0" in found[2]:
@@ -151,7 +151,7 @@ class _Parser:
             anchor = self._rest.popleft()[2:].removeprefix(" ").rstrip()
             if anchor and not re.fullmatch(_LINE_NUMBERS, anchor):
                 anchors.append(anchor)
-        lines = tuple(line.removesuffix("\r") for line in self._body(" -+"))
+        lines = tuple([line.removesuffix("\r") for line in self._body(" -+")])
         if not lines:
             raise self._expected("a line of a hunk, which starts with a space, '-' or '+'")
         if at_end := self._peek().rstrip() == _END_OF_FILE:

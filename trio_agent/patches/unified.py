@@ -1,13 +1,11 @@
-"""The hunks of a unified diff. `difflib` is quadratic at worst; this is a patience diff."""
+"""The hunks of a unified diff. Unlike `difflib`, it takes linear time on any input."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from io import BytesIO
 from itertools import chain
 
 _CONTEXT = 3
-_MAX_DEPTH = 8
 
 _Gap = tuple[int, int, int, int]
 """The start and stop of some old lines, and of the new lines that replace them."""
@@ -16,7 +14,7 @@ _Gap = tuple[int, int, int, int]
 def unified_hunks(before: bytes, after: bytes) -> bytes:
     old, new = BytesIO(before).readlines(), BytesIO(after).readlines()
     groups: list[list[_Gap]] = []
-    for gap in _gaps(old, new, (0, len(old), 0, len(new)), _MAX_DEPTH):
+    for gap in _gaps(old, new):
         if not groups or gap[0] - groups[-1][-1][1] > 2 * _CONTEXT:
             groups.append([])
         groups[-1].append(gap)
@@ -25,42 +23,40 @@ def unified_hunks(before: bytes, after: bytes) -> bytes:
     return b"".join([line if line.endswith(b"\n") else line + unended for line in lines])
 
 
-def _gaps(old: list[bytes], new: list[bytes], within: _Gap, depth: int) -> Iterator[_Gap]:
-    old_start, old_stop, new_start, new_stop = within
-    while old_start < old_stop and new_start < new_stop and old[old_start] == new[new_start]:
-        old_start, new_start = old_start + 1, new_start + 1
-    while old_start < old_stop and new_start < new_stop and old[old_stop - 1] == new[new_stop - 1]:
-        old_stop, new_stop = old_stop - 1, new_stop - 1
-    pins = _pins(old[old_start:old_stop], new[new_start:new_stop]) if depth else []
-    if not pins:
-        if old_start < old_stop or new_start < new_stop:
-            yield old_start, old_stop, new_start, new_stop
-        return
-    pins = [(old_start + i, new_start + j) for i, j in pins]
-    for old_pin, new_pin in (*pins, (old_stop, new_stop)):
-        if old_start < old_pin or new_start < new_pin:
-            yield from _gaps(old, new, (old_start, old_pin, new_start, new_pin), depth - 1)
-        old_start, new_start = old_pin + 1, new_pin + 1
+def _gaps(old: list[bytes], new: list[bytes]) -> Iterator[_Gap]:
+    occurrences = Counter(old)
+    i = j = 0
+    while True:
+        while i < len(old) and j < len(new) and old[i] == new[j]:
+            i, j = i + 1, j + 1
+        if i == len(old) and j == len(new):
+            return
+        old_stop, new_stop = _rejoin(old, new, i, j, occurrences)
+        while old_stop > i and new_stop > j and old[old_stop - 1] == new[new_stop - 1]:
+            old_stop, new_stop = old_stop - 1, new_stop - 1
+        yield i, old_stop, j, new_stop
+        i, j = old_stop, new_stop
 
 
-def _pins(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
-    """The longest rising run of the places of lines that each side has once."""
-    if set(old).isdisjoint(new):
-        return []
-    in_old, in_new = Counter(old), Counter(new)
-    places = {line: j for j, line in enumerate(new) if in_new[line] == 1 == in_old.get(line)}
-    pairs = [(i, places[line]) for i, line in enumerate(old) if line in places]
-    tops: list[int] = []
-    lengths = []
-    for _, j in pairs:
-        length = bisect_left(tops, j)
-        tops[length : length + 1] = (j,)
-        lengths.append(length)
-    run: list[tuple[int, int]] = []
-    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
-        if length == len(tops) - len(run) - 1:
-            run.append(pair)
-    return run[::-1]
+def _rejoin(
+    old: list[bytes], new: list[bytes], i: int, j: int, occurrences: Counter[bytes]
+) -> tuple[int, int]:
+    """The nearest line that both sides have. One that repeats, like a brace, proves nothing."""
+    seen_old: dict[bytes, int] = {}
+    seen_new: dict[bytes, int] = {}
+    while i < len(old) or j < len(new):
+        if i < len(old):
+            if occurrences[line := old[i]] == 1:
+                if line in seen_new:
+                    return i, seen_new[line]
+                seen_old[line] = i
+            i += 1
+        if j < len(new):
+            if (line := new[j]) in seen_old:
+                return seen_old[line], j
+            seen_new.setdefault(line, j)
+            j += 1
+    return i, j
 
 
 def _hunk(old: list[bytes], new: list[bytes], gaps: list[_Gap]) -> list[bytes]:

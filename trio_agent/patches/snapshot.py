@@ -1,0 +1,64 @@
+"""What files hold at one moment."""
+
+import errno
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import attrs
+import trio
+
+from ..safety.permissions import Permissions
+from .access import Guard, Resolver
+from .disk import MAX_FILE_BYTES, Disk, File, NotAFile, fingerprint
+from .errors import DiffUnavailable
+
+MAX_SNAPSHOT_FILES = 20_000
+MAX_SNAPSHOT_BYTES = 64 * 2**20
+
+
+@attrs.frozen
+class Unread:
+    """A file whose content is not to be had. That matters only if it changes."""
+
+    why: str = attrs.field(eq=False)
+    fingerprint: tuple[int, ...] = ()
+
+
+State = File | Unread | None
+
+
+async def take_snapshot(
+    top: Path, names: Iterable[str], permissions: Permissions
+) -> dict[str, State]:
+    """Read files below `top`, and leave out those that `permissions` hides."""
+    names = sorted(names)
+    if len(names) > MAX_SNAPSHOT_FILES:
+        raise DiffUnavailable(f"Over {MAX_SNAPSHOT_FILES:,} files are changed or untracked.")
+    return await trio.to_thread.run_sync(_snapshot, top, names, permissions)
+
+
+def _snapshot(top: Path, names: list[str], permissions: Permissions) -> dict[str, State]:
+    states: dict[str, State] = {}
+    guard, resolver, room = Guard(permissions), Resolver(), MAX_SNAPSHOT_BYTES
+    with Disk() as disk:
+        for name in names:
+            trio.from_thread.check_cancelled()
+            path = top / name
+            if not guard.why_not_read(resolver.route(path)):
+                state = states[name] = _read(disk, path, room)
+                room -= len(state.data) if isinstance(state, File) else 0
+    return states
+
+
+def _read(disk: Disk, path: Path, room: int) -> State:
+    status: os.stat_result | None = None
+    try:
+        status = disk.status(path)
+        if status and room < status.st_size <= MAX_FILE_BYTES:
+            raise OSError(errno.EFBIG, f"the changed files are over {MAX_SNAPSHOT_BYTES:,} bytes")
+        return disk.read(path, status)
+    except (NotAFile, NotADirectoryError, FileNotFoundError):
+        return None
+    except OSError as error:
+        return Unread(str(error.strerror), fingerprint(status) if status else ())
