@@ -3,7 +3,7 @@
 import trio
 from helpers import add, nap
 
-from trio_agent import AgentMessage, Limits, ToolContext, tool
+from trio_agent import AgentMessage, Limits, Settings, ToolContext, tool
 from trio_agent.testing import (
     calls,
     calls_raw,
@@ -53,6 +53,20 @@ async def alone() -> None:
     await trio.sleep(1)
 
 
+@tool(graceful=True, needs_approval=True)
+async def guarded() -> str:
+    await trio.sleep(0.05)
+    return "done"
+
+
+def deciding(decision):
+    async def approver(request):
+        await trio.sleep(1)
+        return decision
+
+    return approver
+
+
 class Audit:
     kind = span_name = "audit"
 
@@ -69,7 +83,7 @@ class Audit:
 
 def turn(*replies, **options):
     async def scenario(chaos):
-        tools = [add, nap, raises, careful, stubborn, shielded, alone]
+        tools = [add, nap, raises, careful, stubborn, shielded, alone, guarded]
         await disturb_turn(chaos, *replies, tools=tools, **options)
 
     return scenario
@@ -91,5 +105,12 @@ SCENARIOS = {
     "step limit": turn(ADD, ADD, limits=Limits(steps=1)),
     "no grace": turn(calls("careful"), limits=Limits(grace=0)),
     "lagging reader": turn(says(*"abcdef"), ADD, limits=Limits(unread_events=16)),
+    "approval": turn(calls("guarded") + calls("guarded"), approver=deciding("approved")),
+    "aborting approval": turn(calls("guarded") + calls("careful"), approver=deciding("abort")),
+    "guardian": turn(
+        calls("guarded"),
+        says('{"outcome": ', pauses(1), '"allow"}'),
+        settings=Settings(approvals_reviewer="auto_review"),
+    ),
     "own task": turn(task=Audit()),
 }

@@ -3,8 +3,10 @@
 import multiprocessing
 import os
 import resource
+import signal
 import time
 from collections import Counter
+from contextlib import suppress
 
 import click
 from scenarios import SCENARIOS
@@ -19,7 +21,14 @@ ALLOWED_GROWTH_MB = 8
 def run_batch(seed):
     name = list(SCENARIOS)[seed % len(SCENARIOS)]
     try:
-        report = fuzz(SCENARIOS[name], runs=BATCH, faults=FAULTS_PER_RUN, seed=seed, timeout=3600)
+        report = fuzz(
+            SCENARIOS[name],
+            runs=BATCH,
+            faults=FAULTS_PER_RUN,
+            seed=seed,
+            timeout=3600,
+            block_limit=10,
+        )
     except ChaosFailure as failure:
         replay = f"python tests/soak.py --replay '{name}' '{failure.replay}'"
         raise click.ClickException(f"{failure}\n  {replay}") from None
@@ -32,13 +41,17 @@ def run_batch(seed):
 @click.option("--seed", default=0)
 @click.option("--replay", nargs=2, metavar="SCENARIO TOKEN", help="Repeat one run.")
 def main(runs, jobs, seed, replay):
-    """Exits with 1 at the first broken promise, or if memory grew."""
+    """Exits with 1 at the first broken promise, or if memory grew. Ctrl-C gives the counts so far."""
     if replay:
         sweep(SCENARIOS[replay[0]], replay=replay[1])
         return
     done, injections, peaks, started = 0, Counter(), {}, time.monotonic()
     seeds = range(seed, seed + 2 * runs // BATCH + 1)
-    with multiprocessing.Pool(jobs) as pool, click.progressbar(length=runs, show_pos=True) as bar:
+    with (
+        suppress(KeyboardInterrupt),
+        multiprocessing.Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool,
+        click.progressbar(length=runs, show_pos=True) as bar,
+    ):
         for pid, megabytes, report in pool.imap_unordered(run_batch, seeds):
             done += report.injected_runs
             injections += report.injections

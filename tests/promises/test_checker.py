@@ -87,6 +87,7 @@ BROKEN = {
     "unstored marker": (5, "text", Services, "record", store_no_notice),
     "unnamed straggler": (6, "shielded tool", Transcript, "warn", name_no_straggler),
     "open item": (7, "text", lifecycle.LiveTurn, "_emit", emit_no_partial_items),
+    "open request": (7, "approval", Transcript, "resolve_request", lambda *_: None),
     "poisoned thread": (8, "text", RegularTask, "abort", poison_the_thread_on_abort),
 }
 

@@ -3,10 +3,18 @@
 import attrs
 
 from ..protocol.events import TurnAborted, TurnComplete, TurnStarted
-from ..protocol.items import AgentMessage, Item, Reasoning, ToolCall, ToolOutput
+from ..protocol.items import AgentMessage, Item, Notice, Reasoning, ToolCall, ToolOutput
 from ..protocol.records import Record, StepEnded, TokensUsed
 from ..protocol.text import shorten
 from ..protocol.usage import Usage
+
+IMAGES_DROPPED = Notice(
+    kind="images_dropped",
+    text=(
+        "<images_dropped>\nThe server refused a request with images, so they are left out.\n"
+        "</images_dropped>"
+    ),
+)
 
 
 class History:
@@ -24,6 +32,8 @@ class History:
         self._step_calls: list[ToolCall] = []
         self._step_outputs: dict[str, ToolOutput] = {}
         self.call_ids: set[str] = set()
+        self.has_images = False
+        """Whether the prompt holds any."""
         self.usage = Usage()
         self.open_turn: str | None = None
 
@@ -79,6 +89,8 @@ class History:
                 self._end_step()
                 self._items.append(record)
                 self._prompt.append(record)
+                if isinstance(record, Notice) and record.kind == IMAGES_DROPPED.kind:
+                    self._prompt, self.has_images = [*map(_without_images, self._prompt)], False
 
     def _send_with_reasoning(self, item: Item) -> None:
         # Servers refuse reasoning that is not followed by what it led to.
@@ -92,8 +104,15 @@ class History:
     def _end_step(self) -> None:
         for output in self._finished_outputs():
             self._items.append(output)
+            self.has_images |= bool(output.images)
             text = shorten(output.text, self._output_chars)
             self._prompt.append(output if text is output.text else attrs.evolve(output, text=text))
         self._step_calls = self.unanswered_calls
         self._step_outputs.clear()
         self._unused_reasoning.clear()
+
+
+def _without_images(item: Item) -> Item:
+    if isinstance(item, ToolOutput) and item.images:
+        return attrs.evolve(item, text=f"{item.text}\n[An image is left out here.]", images=())
+    return item

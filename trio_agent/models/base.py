@@ -21,6 +21,7 @@ class Prompt:
     items: tuple[Item, ...]
     tools: tuple[ToolSpec, ...] = ()
     output_schema: Mapping[str, Any] | None = None
+    strict_output: bool = True
 
 
 @attrs.frozen

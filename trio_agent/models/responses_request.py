@@ -1,5 +1,6 @@
 """A prompt as the body of a Responses request."""
 
+import re
 from typing import Any, assert_never
 
 import orjson
@@ -10,16 +11,19 @@ from ..protocol.items import (
     Item,
     Notice,
     Reasoning,
+    ShellCommand,
     ToolCall,
     ToolOutput,
     UserMessage,
 )
 from ..protocol.text import well_formed
+from ..protocol.tool_spec import ToolSpec
 from .base import Prompt
 
 Json = dict[str, Any]
 
 ITEMS_PER_SLICE = 250
+_TAKES_FREEFORM_TOOLS = re.compile(r"gpt-[5-9]")  # other servers refuse them
 
 
 class RequestEncoder:
@@ -61,23 +65,23 @@ def options_to_wire(prompt: Prompt) -> Json:
     if prompt.tools:
         body["tool_choice"] = "auto"
         body["parallel_tool_calls"] = settings.parallel_tool_calls is not False
-        body["tools"] = [
-            {
-                "type": "function",
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.parameters,
-                "strict": False,  # strict mode allows no optional argument
-            }
-            for tool in prompt.tools
-        ]
+        freeform = bool(_TAKES_FREEFORM_TOOLS.match(settings.model or ""))
+        body["tools"] = [_tool_to_wire(tool, freeform) for tool in prompt.tools]
     if reasoning := _given(effort=settings.reasoning_effort, summary=settings.reasoning_summary):
         body["reasoning"] = reasoning
     if (schema := prompt.output_schema) is not None:
-        body["text"] = {
-            "format": {"type": "json_schema", "name": "output", "strict": True, "schema": schema}
-        }
+        form = {"type": "json_schema", "name": "output", "strict": prompt.strict_output}
+        body["text"] = {"format": form | {"schema": schema}}
     return body
+
+
+def _tool_to_wire(tool: ToolSpec, freeform: bool) -> Json:
+    named = {"name": tool.name, "description": tool.description}
+    if freeform and tool.grammar is not None:
+        grammar = {"type": "grammar", "syntax": "lark", "definition": tool.grammar}
+        return {"type": "custom", **named, "format": grammar}
+    # Strict mode allows no optional argument.
+    return {"type": "function", **named, "parameters": tool.parameters, "strict": False}
 
 
 def item_to_wire(item: Item) -> Json:
@@ -103,7 +107,16 @@ def item_to_wire(item: Item) -> Json:
             return {"type": "function_call", **call, "arguments": _as_object(item.arguments)}
         case ToolOutput():
             kind = "custom_tool_call_output" if item.freeform else "function_call_output"
-            return {"type": kind, "call_id": item.call_id, "output": item.text}
+            images = [{"type": "input_image", "image_url": image.url} for image in item.images]
+            output = [{"type": "input_text", "text": item.text}, *images] if images else item.text
+            return {"type": kind, "call_id": item.call_id, "output": output}
+        case ShellCommand():
+            ending = "Stopped early" if item.exit_code is None else f"Exit code: {item.exit_code}"
+            text = (
+                f"<user_shell_command>\n<command>\n{item.command}\n</command>\n"
+                f"<result>\n{ending}\nOutput:\n{item.output}\n</result>\n</user_shell_command>"
+            )
+            return _message("user", "input_text", text)
         case _:
             assert_never(item)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import attrs
 
-from ..safety.permissions import Permissions, _pointed_at, real_path
+from ..safety.permissions import Permissions, pointed_at, real_path
 
 MAX_INDEX_BYTES = 256 * 2**20
 
@@ -38,9 +38,9 @@ def find_repository(root: Path, permissions: Permissions) -> Repository | None:
     for top in (root, *root.parents):
         if top != root and top in permissions.temp_folders:  # any command can write there
             break
-        folder = _pointed_at(top / ".git", "gitdir:") or top / ".git"
+        folder = pointed_at(top / ".git", "gitdir:") or top / ".git"
         if (folder / "HEAD").is_file():
-            shared = _pointed_at(folder / "commondir") or folder
+            shared = pointed_at(folder / "commondir") or folder
             files = copy_index(folder) | _copies({"info/exclude": shared / "info/exclude"})
             return Repository(program, top, shared, files)
     return None

@@ -5,8 +5,10 @@ from typing import ClassVar, Literal
 
 import attrs
 
+from .changes import FileChange
 from .errors import AgentError
 from .items import ToolOutput, UserMessage, VisibleItem
+from .requests import Answer, Request
 from .settings import Settings
 from .text import well_formed
 from .usage import RateLimit, Usage
@@ -106,6 +108,72 @@ class ToolProgress(_OfTurn):
 
 
 @attrs.frozen(kw_only=True)
+class RequestOpened(_OfTurn):
+    """The call `item_id` waits for an answer, from a callback or from an op."""
+
+    type: ClassVar[Literal["request_opened"]] = "request_opened"
+    request_id: str
+    item_id: str
+    request: Request
+
+
+@attrs.frozen(kw_only=True)
+class RequestResolved(_OfTurn):
+    type: ClassVar[Literal["request_resolved"]] = "request_resolved"
+    request_id: str
+    answer: Answer | None
+    """None if the call was interrupted first."""
+
+
+@attrs.frozen(kw_only=True)
+class FilesChanged(_OfTurn):
+    """The call `item_id` has applied a patch."""
+
+    type: ClassVar[Literal["files_changed"]] = "files_changed"
+    item_id: str
+    changes: tuple[FileChange, ...]
+
+
+@attrs.frozen(kw_only=True)
+class TurnDiff(_OfTurn):
+    """All that the turn has changed in the workspace, in a form that `git apply` takes."""
+
+    type: ClassVar[Literal["turn_diff"]] = "turn_diff"
+    diff: str
+
+
+@attrs.frozen
+class PlanStep:
+    step: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+@attrs.frozen(kw_only=True)
+class PlanUpdated(_OfTurn):
+    type: ClassVar[Literal["plan_updated"]] = "plan_updated"
+    plan: tuple[PlanStep, ...]
+    explanation: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class TerminalOutput(_OfSession):
+    """Output of a background terminal, while no call is reading it."""
+
+    type: ClassVar[Literal["terminal_output"]] = "terminal_output"
+    terminal_id: int
+    text: str
+
+
+@attrs.frozen(kw_only=True)
+class TerminalEnded(_OfSession):
+    """A background terminal's processes are all gone."""
+
+    type: ClassVar[Literal["terminal_ended"]] = "terminal_ended"
+    terminal_id: int
+    exit_code: int | None
+
+
+@attrs.frozen(kw_only=True)
 class StreamError(_OfTurn):
     """A request failed, and will be sent again after `delay` seconds."""
 
@@ -188,6 +256,13 @@ Event = (
     | ItemCompleted
     | Delta
     | ToolProgress
+    | RequestOpened
+    | RequestResolved
+    | FilesChanged
+    | TurnDiff
+    | PlanUpdated
+    | TerminalOutput
+    | TerminalEnded
     | StreamError
     | RateLimitsUpdated
     | RawResponseCompleted
@@ -204,8 +279,8 @@ Emit = Callable[[Event], None]
 def merge_deltas(earlier: Event, later: Event) -> Event | None:
     """One delta that stands for two, if they continue the same text."""
     if (
-        isinstance(earlier, Delta)
-        and isinstance(later, Delta)
+        isinstance(earlier, Delta | TerminalOutput)
+        and isinstance(later, Delta | TerminalOutput)
         and len(earlier.text) < MERGED_DELTA_CHARS
         and _destination(earlier) == _destination(later)
     ):
@@ -213,7 +288,9 @@ def merge_deltas(earlier: Event, later: Event) -> Event | None:
     return None
 
 
-def _destination(delta: Delta) -> object:
+def _destination(delta: Delta | TerminalOutput) -> object:
+    if isinstance(delta, TerminalOutput):
+        return delta.terminal_id
     if isinstance(delta, ReasoningDelta):
         return delta.item_id, delta.part, delta.index
     return delta.item_id

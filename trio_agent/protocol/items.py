@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 import attrs
 
+from .images import Image
 from .text import well_formed
 
 ToolStatus = Literal["completed", "failed", "interrupted", "unknown"]
@@ -71,6 +72,19 @@ class ToolOutput:
     freeform: bool = False
     exit_code: int | None = None
     """Set by a command that ran to its end."""
+    images: tuple[Image, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class ShellCommand:
+    """A command that the user ran, which the model is told about."""
+
+    type: ClassVar[Literal["shell_command"]] = "shell_command"
+    id: str
+    command: str = attrs.field(converter=well_formed)
+    output: str = attrs.field(default="", converter=well_formed)
+    exit_code: int | None = None
+    """None if it did not run to its end."""
 
 
 @attrs.frozen(kw_only=True)
@@ -82,6 +96,6 @@ class Notice:
     text: str = attrs.field(converter=well_formed)
 
 
-Item = UserMessage | AgentMessage | Reasoning | ToolCall | ToolOutput | Notice
-VisibleItem = UserMessage | AgentMessage | Reasoning | ToolCall
+Item = UserMessage | AgentMessage | Reasoning | ToolCall | ToolOutput | ShellCommand | Notice
+VisibleItem = UserMessage | AgentMessage | Reasoning | ToolCall | ShellCommand
 """The items that get `ItemStarted` and `ItemCompleted` events."""

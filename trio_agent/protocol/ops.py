@@ -7,6 +7,21 @@ import attrs
 from attrs.validators import instance_of, optional
 
 from .items import new_id
+from .requests import (
+    Answer,
+    Answers,
+    ClientToolRequest,
+    ClientToolResult,
+    Decision,
+    ElicitationRequest,
+    Elicited,
+    ExecApprovalRequest,
+    PatchApprovalRequest,
+    PermissionsRequest,
+    QuestionsRequest,
+    ToolApprovalRequest,
+    check_decision,
+)
 from .settings import Settings
 
 
@@ -22,6 +37,8 @@ class UserInput:
     """Changes to the thread's settings. A turn that is already running keeps its own."""
     output_schema: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
     """A JSON Schema for the answer, if this input starts a turn."""
+    strict_output: bool = attrs.field(default=True, kw_only=True)
+    """Whether the server must hold the answer to the schema, which allows no optional field."""
     expected_turn_id: str | None = attrs.field(default=None, kw_only=True)
     """Steer this turn or be refused; never start one."""
 
@@ -49,7 +66,87 @@ class Shutdown:
     type: ClassVar[Literal["shutdown"]] = "shutdown"
 
 
-Op = UserInput | Interrupt | ThreadSettings | Shutdown
+@attrs.frozen
+class RunUserShellCommand:
+    """Run the user's own command, with no sandbox, as a turn in place of the active one."""
+
+    type: ClassVar[Literal["run_user_shell_command"]] = "run_user_shell_command"
+    command: str = attrs.field(validator=instance_of(str))
+
+
+@attrs.frozen
+class CleanBackgroundTerminals:
+    """End one background terminal, or by default all of them."""
+
+    type: ClassVar[Literal["clean_background_terminals"]] = "clean_background_terminals"
+    terminal_id: int | None = None
+
+
+@attrs.frozen
+class AnswerOp:
+    """Answers the `RequestOpened` event with this id, if its request is of the op's kind."""
+
+    kind: ClassVar[type]
+    request_id: str = attrs.field(validator=instance_of(str))
+    answer: Answer
+
+
+@attrs.frozen
+class _DecisionOp(AnswerOp):
+    answer: Decision = attrs.field(converter=check_decision)
+
+
+class ExecApproval(_DecisionOp):
+    kind = ExecApprovalRequest
+
+
+class PatchApproval(_DecisionOp):
+    kind = PatchApprovalRequest
+
+
+class ToolApproval(_DecisionOp):
+    kind = ToolApprovalRequest
+
+
+class RequestPermissionsResponse(_DecisionOp):
+    kind = PermissionsRequest
+
+
+@attrs.frozen
+class UserInputAnswer(AnswerOp):
+    kind = QuestionsRequest
+    answer: Answers = attrs.field(validator=instance_of(Answers))
+
+
+@attrs.frozen
+class ResolveElicitation(AnswerOp):
+    kind = ElicitationRequest
+    answer: Elicited = attrs.field(validator=instance_of(Elicited))
+
+
+@attrs.frozen
+class DynamicToolResponse(AnswerOp):
+    kind = ClientToolRequest
+    answer: ClientToolResult = attrs.field(validator=instance_of(ClientToolResult))
+
+
+@attrs.frozen
+class RefreshMcpServers:
+    """Connect to the MCP servers anew. Calls in flight go on."""
+
+    type: ClassVar[Literal["refresh_mcp_servers"]] = "refresh_mcp_servers"
+
+
+Op = (
+    UserInput
+    | Interrupt
+    | ThreadSettings
+    | RunUserShellCommand
+    | CleanBackgroundTerminals
+    | AnswerOp
+    | RefreshMcpServers
+    | Shutdown
+)
 
 
 @attrs.frozen

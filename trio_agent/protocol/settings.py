@@ -12,6 +12,28 @@ from .errors import ConstraintViolation
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)
 
+ApprovalPolicy = Literal["untrusted", "on-failure", "on-request", "never"]
+Reviewer = Literal["user", "auto_review"]
+
+
+@attrs.frozen(kw_only=True)
+class GranularApproval:
+    """Like "on-request", but a kind of question that is false is refused without asking."""
+
+    sandbox_approval: bool = True
+    rules: bool = True
+    mcp_elicitations: bool = True
+    request_permissions: bool = True
+
+
+def _check_policy(_: object, __: object, policy: object) -> None:
+    if not (policy in (None, *get_args(ApprovalPolicy)) or isinstance(policy, GranularApproval)):
+        raise ValueError(
+            f"approval_policy must be a GranularApproval or one of {get_args(ApprovalPolicy)}, "
+            f"not {policy!r}."
+        )
+
+
 _optional_text = optional(instance_of(str))
 
 
@@ -29,9 +51,17 @@ class Settings:
     sandbox_mode: SandboxMode | None = attrs.field(
         default=None, validator=optional(in_(SANDBOX_MODES))
     )
+    approval_policy: ApprovalPolicy | GranularApproval | None = attrs.field(
+        default=None, validator=_check_policy
+    )
+    """The default is "on-request"."""
+    approvals_reviewer: Reviewer | None = attrs.field(
+        default=None, validator=optional(in_(get_args(Reviewer)))
+    )
+    """With "auto_review" the Guardian decides approvals, in place of the approver."""
 
     def updated(self, changes: "Settings") -> "Settings":
-        chosen = attrs.asdict(changes, filter=lambda _, value: value is not None)
+        chosen = attrs.asdict(changes, recurse=False, filter=lambda _, value: value is not None)
         return attrs.evolve(self, **chosen)
 
 
@@ -48,6 +78,8 @@ class Constraints:
     model: frozenset[str] | None = attrs.field(default=None, converter=_choices)
     reasoning_effort: frozenset[str] | None = attrs.field(default=None, converter=_choices)
     sandbox_mode: frozenset[str] | None = attrs.field(default=None, converter=_choices)
+    approval_policy: frozenset[str] | None = attrs.field(default=None, converter=_choices)
+    approvals_reviewer: frozenset[str] | None = attrs.field(default=None, converter=_choices)
 
     def check(self, settings: Settings) -> None:
         for name, allowed in attrs.asdict(self, recurse=False).items():

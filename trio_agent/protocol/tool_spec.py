@@ -15,6 +15,8 @@ class ToolSpec:
     description: str = attrs.field(converter=well_formed)
     parameters: Mapping[str, Any]
     """A JSON Schema for the object of arguments."""
+    grammar: str | None = None
+    """A Lark grammar. A model that can do so then sends plain text in place of the object."""
 
     @name.validator
     def _check_name(self, _: object, name: str) -> None:

@@ -146,9 +146,9 @@ class Permissions:
         """What stays read-only in the roots, whether or not it exists. Links are not resolved."""
         for root in (self.root, *self.writable_roots):
             yield from (root / name for name in PROTECTED_NAMES)
-            if git_folder := _pointed_at(root / ".git", "gitdir:"):
+            if git_folder := pointed_at(root / ".git", "gitdir:"):
                 yield git_folder
-                if shared_folder := _pointed_at(git_folder / "commondir"):
+                if shared_folder := pointed_at(git_folder / "commondir"):
                     yield shared_folder
 
     def _why_not(self, action: Literal["read", "write"], path: StrPath) -> str | None:
@@ -215,7 +215,7 @@ def lineage(path: Path) -> tuple[Path, ...]:
     return (path, *path.parents)
 
 
-def _pointed_at(file: Path, label: str = "") -> Path | None:
+def pointed_at(file: Path, label: str = "") -> Path | None:
     """The folder that one of git's one-line files names."""
     try:
         if not file.is_file():

@@ -15,7 +15,7 @@ from ..protocol.errors import (
 )
 from ..protocol.events import AbortReason, SettingsChanged
 from ..protocol.items import UserMessage
-from ..protocol.ops import Interrupt, Shutdown, Submission, ThreadSettings, UserInput
+from ..protocol.ops import AnswerOp, Interrupt, Shutdown, Submission, ThreadSettings, UserInput
 from ..protocol.settings import Constraints, Settings
 from ..tasks import RegularTask, SessionTask
 from ..turn import TurnContext
@@ -53,6 +53,8 @@ class Director:
                 self._interrupt(turn_id)
             case ThreadSettings(changes):
                 self._apply(self._checked(changes), submission)
+            case AnswerOp() as op:
+                self._expect(self._unsettled(), None).desk.answer(op.request_id, op.kind, op.answer)
             case Shutdown():
                 self.closed_by = submission.id
                 self.shut_down()
@@ -71,7 +73,11 @@ class Director:
         schema = _json_copy(op.output_schema)
         self._apply(settings, submission)
         turn = self._enqueue(
-            RegularTask(), submission.id, output_schema=schema, trace=submission.trace
+            RegularTask(),
+            submission.id,
+            output_schema=schema,
+            strict_output=op.strict_output,
+            trace=submission.trace,
         )
         turn.inbox.put(message)
         return turn

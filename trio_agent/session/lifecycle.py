@@ -23,7 +23,7 @@ from ..protocol.events import (
     merge_deltas,
 )
 from ..tasks import SessionTask, TaskContext
-from ..turn import Inbox, Sampler, Steps, Transcript, TurnContext
+from ..turn import Desk, Inbox, Sampler, Steps, Transcript, TurnContext
 from .result import TurnResult
 from .services import Services
 
@@ -53,6 +53,13 @@ class LiveTurn:
         guard = self.job.fence.guard
         self._transcript = Transcript(self.id, guard(services.record), guard(self._emit))
         self.inbox = Inbox(self._transcript, context.limits.pending_inputs)
+        self.desk = Desk(
+            services.responders,
+            context.settings,
+            self._transcript,
+            self.job.token,
+            lambda: self.stop("interrupted"),
+        )
 
     def stop(self, reason: AbortReason) -> None:
         """Begin the abort. If the outcome is settled, this only hurries the ending."""
@@ -75,6 +82,7 @@ class LiveTurn:
             history=services.history,
             transcript=self._transcript,
             token=job.token,
+            desk=self.desk,
             flush=services.writer.flush,
         )
         async with open_lone_nursery() as nursery:

@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 import attrs
 import trio
@@ -17,11 +17,14 @@ from ..protocol.errors import StoreError
 from ..protocol.events import Event, ShutdownComplete, WarningEvent, merge_deltas
 from ..protocol.items import Item
 from ..protocol.records import Record
+from ..protocol.requests import Answerer, Approver
 from ..protocol.settings import Constraints, Limits, Settings
-from ..store import FileStore, Store, StoreWriter, ThreadLog
+from ..store import FileStore, MemoryStore, Store, StoreWriter, ThreadLog
 from ..tools import Tool, ToolRouter, Workspace
 from ..tools.command import command_tool
+from ..turn import Responders
 from .director import Director
+from .guardian import REVIEW_STEPS, Guardian
 from .reactor import Reactor
 from .services import Services
 from .session import Session
@@ -40,6 +43,8 @@ async def open_session(
     store: Store | None = None,
     resume: str | None = None,
     workspace: Workspace | None = None,
+    approver: Approver | None = None,
+    answerer: Answerer | None = None,
     settings: Settings | None = None,
     constraints: Constraints | None = None,
     limits: Limits | None = None,
@@ -57,6 +62,8 @@ async def open_session(
         model=model.name,
         instructions=instructions,
         sandbox_mode=workspace.sandbox_mode if workspace else None,
+        approval_policy="on-request",
+        approvals_reviewer="user",
     ).updated(settings or Settings())
     constraints = constraints or Constraints()
     constraints.check(initial)
@@ -66,6 +73,8 @@ async def open_session(
         store=FileStore() if store is None else store,
         resume=resume,
         workspace=workspace,
+        approver=approver,
+        answerer=answerer,
         settings=initial,
         constraints=constraints,
         limits=limits or Limits(),
@@ -95,6 +104,8 @@ class _Host:
     store: Store
     resume: str | None
     workspace: Workspace | None
+    approver: Approver | None
+    answerer: Answerer | None
     settings: Settings
     constraints: Constraints
     limits: Limits
@@ -125,6 +136,11 @@ class _Host:
                     connection=connection,
                     retry=self.model.retry,
                     router=router,
+                    responders=Responders(
+                        approver=self.approver,
+                        answerer=self.answerer,
+                        guardian=Guardian(self._open_reviewer, history).review,
+                    ),
                 )
                 director = Director(services, self.settings, self.constraints)
                 reactor = self._reactor = Reactor(director, bus.publish)
@@ -157,6 +173,16 @@ class _Host:
             log, records = await self.store.resume(thread_id)
         stack.push_async_callback(log.aclose)
         return thread_id, log, await _replay(records, self.limits)
+
+    def _open_reviewer(self, settings: Settings) -> AbstractAsyncContextManager[Session]:
+        return open_session(
+            self.model,
+            store=MemoryStore(),
+            workspace=self.workspace,
+            settings=settings,
+            # Its abort must fit inside that of the turn that waits for it.
+            limits=Limits(grace=self.limits.grace / 2, steps=REVIEW_STEPS),
+        )
 
     async def _wind_down(self, services: Services) -> None:
         await services.slot.wait_idle()

@@ -12,6 +12,7 @@ from ..protocol.settings import Limits
 from ..protocol.usage import RateLimit
 from ..store import StoreWriter
 from ..tools import ToolRouter
+from ..turn import Responders
 
 
 @attrs.define(kw_only=True)
@@ -25,6 +26,7 @@ class Services:
     connection: Connection
     retry: RetryPolicy
     router: ToolRouter
+    responders: Responders
     rate_limits: tuple[RateLimit, ...] = ()
 
     def record(self, record: Record) -> None:

@@ -63,13 +63,16 @@ class Session:
         *,
         settings: Settings | None = None,
         output_schema: Mapping[str, Any] | None = None,
+        strict_output: bool = True,
     ) -> TurnResult:
         """Run one turn to its end.
 
         Cancelling this call interrupts the turn, and waits for its ending: one grace period
         at most. Like `start_turn`, it raises if the turn cannot start.
         """
-        op = UserInput(text, settings=settings, output_schema=output_schema)
+        op = UserInput(
+            text, settings=settings, output_schema=output_schema, strict_output=strict_output
+        )
         turn = await self._reactor.call(lambda: self._director.start(Submission(op=op), op))
         try:
             return await turn.wait()
@@ -86,12 +89,15 @@ class Session:
         *,
         settings: Settings | None = None,
         output_schema: Mapping[str, Any] | None = None,
+        strict_output: bool = True,
     ) -> Turn:
         """Start a turn. Raises `TurnActive` while one is running, unless that one is ending.
 
         `settings` change the thread's, from this turn on. If cancelled, no turn has started.
         """
-        op = UserInput(text, settings=settings, output_schema=output_schema)
+        op = UserInput(
+            text, settings=settings, output_schema=output_schema, strict_output=strict_output
+        )
         return await self._reactor.call(
             lambda: self._handle_for(self._director.start(Submission(op=op), op))
         )

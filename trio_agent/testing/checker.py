@@ -94,10 +94,15 @@ async def _watch(
         if not any(isinstance(each, TerminalEvent) and each.turn_id == turn_id for each in records):
             seen.unstored_turns.append(turn_id)
 
-    async for event in events:
+    reloaded: set[str] = set()
+    async for _ in events:
+        with suppress(trio.WouldBlock, trio.EndOfChannel):
+            while True:  # these only wake the task, and each wait would be a step of the sweep
+                events.receive_nowait()
         seen.catch_up()
-        if isinstance(event, TerminalEvent):
-            nursery.start_soon(reload, event.turn_id)
+        for turn_id in [each for each in seen.ended_at if each not in reloaded]:
+            reloaded.add(turn_id)
+            nursery.start_soon(reload, turn_id)
 
 
 async def _try_the_next_turn(session: Session, seen: Evidence) -> None:

@@ -10,6 +10,9 @@ from .. import (
     ItemStarted,
     RawResponseCompleted,
     Reasoning,
+    RequestOpened,
+    RequestResolved,
+    ShellCommand,
     ToolCall,
     ToolOutput,
     ToolProgress,
@@ -66,6 +69,8 @@ def nothing_lost(seen: Evidence) -> Iterator[str]:
             kept[item.id] = item.text
         elif isinstance(item, Reasoning):
             kept[item.id] = "".join((*item.summary, *item.content))
+        elif isinstance(item, ShellCommand):
+            kept[item.id] = item.output
     outputs = {item.call_id: item for item in seen.history if isinstance(item, ToolOutput)}
     streamed: dict[str, list[str]] = defaultdict(list)
     for event in seen.events:
@@ -74,7 +79,9 @@ def nothing_lost(seen: Evidence) -> Iterator[str]:
     for item_id, pieces in streamed.items():
         text, output = "".join(pieces), outputs.get(item_id)
         if output is None:
-            if len(kept.get(item_id, "")) < len(text):
+            if len(kept.get(item_id, "")) < len(text) and "left out …]" not in kept.get(
+                item_id, ""
+            ):
                 yield f"{text!r} was streamed, and history has {kept.get(item_id)!r}."
         elif output.status == "interrupted" and text[:UNCUT_CHARS] not in output.text:
             yield f"An interrupted call wrote {text!r}, and its output is {output.text!r}."
@@ -118,6 +125,11 @@ def balanced_events(seen: Evidence) -> Iterator[str]:
             elif isinstance(event, ItemCompleted):
                 if open_items.pop(event.item.id, None) is None:
                     yield f"The {event.item.type} {event.item.id} was completed while not open."
+            elif isinstance(event, RequestOpened):
+                open_items[event.request_id] = "request"
+            elif isinstance(event, RequestResolved):
+                if open_items.pop(event.request_id, None) is None:
+                    yield f"The request {event.request_id} was resolved while not open."
             elif isinstance(event, Delta | ToolProgress) and event.item_id not in open_items:
                 yield f"A {event.type} came for {event.item_id}, which was not open."
         yield from (f"The {kind} {id} was never completed." for id, kind in open_items.items())

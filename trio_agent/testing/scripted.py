@@ -23,9 +23,9 @@ Scripted = Reply | str | Callable[[Json], Reply | str]
 
 IDLE_SECONDS = 300
 PROBE = "Reply with the word OK."
-"""How the promise checker tries the next turn. It is answered apart from the script."""
+"""How the promise checker tries the next turn. It gets an empty answer, apart from the script."""
 _PROBE_INPUT = [item_to_wire(UserMessage(id="", text=PROBE))]
-_PROBE_REPLY = says("OK")
+_PROBE_REPLY = Reply()
 
 
 class ScriptedModel:

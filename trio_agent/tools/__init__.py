@@ -1,11 +1,12 @@
 """What a model can call."""
 
-from .base import Tool, ToolContext, ToolError, ToolResult
+from .base import CallInterrupted, Tool, ToolContext, ToolError, ToolResult
 from .function import FunctionTool, tool
 from .router import ToolRouter
 from .workspace import Workspace
 
 __all__ = [
+    "CallInterrupted",
     "FunctionTool",
     "Tool",
     "ToolContext",

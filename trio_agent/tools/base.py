@@ -1,17 +1,32 @@
 """The tool protocol, and what a running call can reach."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, overload
 
 import attrs
 import trio
 
 from nurseries import StopToken
 
-from ..protocol.events import Emit, ToolOutputDelta, ToolProgress, WarningCode, WarningEvent
+from ..protocol.events import Emit, Event, ToolOutputDelta, ToolProgress, WarningCode, WarningEvent
+from ..protocol.images import Image
 from ..protocol.items import ToolStatus
+from ..protocol.requests import (
+    Answer,
+    Answers,
+    ApprovalRequest,
+    ClientToolRequest,
+    ClientToolResult,
+    Decision,
+    Denied,
+    ElicitationRequest,
+    Elicited,
+    QuestionsRequest,
+    Request,
+    Verdict,
+)
 from ..protocol.settings import Settings
 from ..protocol.text import HeadAndTail, well_formed
 from ..protocol.tool_spec import ToolSpec
@@ -25,6 +40,10 @@ class ToolError(Exception):
     """Fails a call. The model gets the message as it is."""
 
 
+class CallInterrupted(Exception):
+    """The turn began to stop while the call waited for an answer."""
+
+
 @attrs.frozen
 class ToolResult:
     text: str = attrs.field(validator=attrs.validators.instance_of(str))
@@ -33,6 +52,11 @@ class ToolResult:
     )
     exit_code: int | None = attrs.field(
         default=None, validator=attrs.validators.in_((None, *range(256)))
+    )
+    images: tuple[Image, ...] = attrs.field(
+        default=(),
+        converter=tuple,
+        validator=attrs.validators.deep_iterable(attrs.validators.instance_of(Image)),
     )
 
 
@@ -47,6 +71,7 @@ class ToolContext:
         settings: Settings,
         token: StopToken,
         emit: Emit,
+        ask: Callable[[str, Request], Awaitable[Answer]],
         output_chars: int,
     ) -> None:
         self.call_id = call_id
@@ -54,20 +79,50 @@ class ToolContext:
         self.settings = settings
         self.token = token
         """Set when the turn is interrupted. A graceful tool should then wind down."""
+        self.output_chars = max(output_chars - _FRAMING_CHARS, output_chars // 2, 2)
+        """How much output, in a result with a few lines more, reaches the model uncut."""
         self._emit = emit
-        self._output = HeadAndTail(max(output_chars - _FRAMING_CHARS, output_chars // 2, 2))
+        self._ask = ask
+        self._output = HeadAndTail(self.output_chars)
         self._loop = trio.lowlevel.current_trio_token()
         self._loop_thread = threading.get_ident()
 
+    @overload
+    async def ask(self, request: ApprovalRequest) -> Decision: ...
+    @overload
+    async def ask(self, request: QuestionsRequest) -> Answers: ...
+    @overload
+    async def ask(self, request: ElicitationRequest) -> Elicited: ...
+    @overload
+    async def ask(self, request: ClientToolRequest) -> ClientToolResult: ...
+    async def ask(self, request: Request) -> Answer:
+        """Wait for the user's answer, or a refusal if nobody can give one.
+
+        An interrupt raises `CallInterrupted`, which the tool should let pass.
+        """
+        return await self._ask(self.call_id, request)
+
+    async def require_approval(self, request: ApprovalRequest) -> Verdict:
+        """Return how it was approved, or fail the call with a `ToolError`."""
+        decision = await self.ask(request)
+        if isinstance(decision, Denied) or decision == "denied":
+            reason = decision.reason if isinstance(decision, Denied) else "The user said no."
+            why = getattr(request, "reason", "")
+            raise ToolError(
+                " ".join(filter(None, ["This needs approval.", why, "It was denied.", reason]))
+            )
+        return decision
+
+    def emit(self, event: Event) -> None:
+        self._on_loop(lambda: self._emit(event))
+
     def progress(self, message: str) -> None:
         """Tell the user how the call is going, as a `ToolProgress` event."""
-        event = ToolProgress(turn_id=self.turn_id, item_id=self.call_id, message=message)
-        self._on_loop(lambda: self._emit(event))
+        self.emit(ToolProgress(turn_id=self.turn_id, item_id=self.call_id, message=message))
 
     def warn(self, message: str, code: WarningCode = "other") -> None:
         turn_id = self.turn_id
-        event = WarningEvent(submission_id=turn_id, turn_id=turn_id, message=message, code=code)
-        self._on_loop(lambda: self._emit(event))
+        self.emit(WarningEvent(submission_id=turn_id, turn_id=turn_id, message=message, code=code))
 
     def write(self, text: str) -> None:
         """Stream output to the user. If the call is interrupted, the model gets it too."""

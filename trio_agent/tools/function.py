@@ -8,6 +8,7 @@ from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, overload
 
 import trio
 
+from ..protocol.requests import ToolApprovalRequest
 from ..protocol.tool_spec import ToolSpec
 from .base import ToolContext, ToolError
 from .results import listed
@@ -28,6 +29,7 @@ class FunctionTool(Generic[P, R]):
         description: str | None = None,
         graceful: bool = False,
         parallel: bool = True,
+        needs_approval: bool = False,
     ) -> None:
         named = function.func if isinstance(function, functools.partial) else function
         name = name or getattr(named, "__name__", type(named).__name__)
@@ -36,6 +38,7 @@ class FunctionTool(Generic[P, R]):
         self._arguments, self._context_names = _read_signature(function, name)
         self.graceful = graceful
         self.parallel = parallel
+        self._needs_approval = needs_approval
         self.spec = ToolSpec(
             name=name,
             description=description or inspect.getdoc(named) or "",
@@ -51,6 +54,10 @@ class FunctionTool(Generic[P, R]):
 
     async def call(self, arguments: str, context: ToolContext) -> object:
         values = self._parse(arguments) | dict.fromkeys(self._context_names, context)
+        if self._needs_approval:
+            await context.require_approval(
+                ToolApprovalRequest(tool=self.spec.name, arguments=arguments)
+            )
         bound = functools.partial(self._function, **values)
         result = bound() if self._is_async else await self._in_thread(bound, context)
         return await result if inspect.isawaitable(result) else result
@@ -145,6 +152,7 @@ def tool(
     description: str | None = None,
     graceful: bool = False,
     parallel: bool = True,
+    needs_approval: bool = False,
 ) -> FunctionTool[P, R]: ...
 
 
@@ -155,6 +163,7 @@ def tool(
     description: str | None = None,
     graceful: bool = False,
     parallel: bool = True,
+    needs_approval: bool = False,
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 
 
@@ -166,7 +175,7 @@ def tool(function: Callable[..., object] | None = None, /, **options: Any) -> ob
 
     An interrupt cancels the call at once, and abandons a thread. With `graceful=True` the call
     has the grace period to see `context.token` and return. With `parallel=False` it never runs
-    beside another call of its turn.
+    beside another call of its turn. With `needs_approval=True` each call waits for the approver.
     """
     if function is None:
         return functools.partial(FunctionTool, **options)

@@ -10,7 +10,7 @@ import trio
 from ..protocol.errors import explain
 from ..protocol.items import ToolCall
 from ..protocol.text import shorten
-from .base import Tool, ToolContext, ToolError, ToolResult
+from .base import CallInterrupted, Tool, ToolContext, ToolError, ToolResult
 from .results import KEPT_OUTPUT_CHARS, as_result
 
 logger = logging.getLogger("trio_agent")
@@ -41,6 +41,8 @@ class ToolRouter:
         try:
             with nullcontext() if tool.graceful else context.token.move_on_at_stop():
                 result = await as_result(await tool.call(call.arguments, context), context.token)
+        except CallInterrupted:
+            pass
         except ToolError as error:
             result = ToolResult(str(error), "failed")
         except BaseException as error:  # noqa: ASYNC103 - not even `sys.exit` may end the host

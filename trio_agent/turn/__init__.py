@@ -1,9 +1,21 @@
 """The sampling loop, and the narrow things that it works with."""
 
+from .desk import Desk, Responders, wait_for_op
 from .inbox import Inbox
 from .loop import run_turn
 from .sampler import Sampler
 from .step import Step, Steps, TurnContext
 from .transcript import Transcript
 
-__all__ = ["Inbox", "Sampler", "Step", "Steps", "Transcript", "TurnContext", "run_turn"]
+__all__ = [
+    "Desk",
+    "Inbox",
+    "Responders",
+    "Sampler",
+    "Step",
+    "Steps",
+    "Transcript",
+    "TurnContext",
+    "run_turn",
+    "wait_for_op",
+]

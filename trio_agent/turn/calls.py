@@ -11,6 +11,7 @@ from ..protocol.errors import LimitReached
 from ..protocol.events import Event
 from ..protocol.items import ToolCall
 from ..tools import ToolContext
+from .desk import Desk
 from .step import Step
 from .transcript import Transcript
 
@@ -26,12 +27,14 @@ class Calls:
         step: Step,
         transcript: Transcript,
         token: StopToken,
+        desk: Desk,
         taken_ids: Container[str],
         flush: Callable[[], Awaitable[object]],
     ) -> None:
         self._step = step
         self._transcript = transcript
         self._token = token
+        self._desk = desk
         self._taken_ids = taken_ids
         self._flush = flush
         self._seen: set[ToolCall] = set()
@@ -59,6 +62,7 @@ class Calls:
             settings=turn.settings,
             token=self._token,
             emit=emit_while_running,
+            ask=self._desk.ask,
             output_chars=turn.limits.tool_output_chars,
         )
         self._transcript.begin_call(recorded, context.written)

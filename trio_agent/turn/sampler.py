@@ -8,11 +8,12 @@ import trio
 
 from nurseries import StopToken, open_lone_nursery
 
-from ..history import STREAM_CUT, History
+from ..history import IMAGES_DROPPED, STREAM_CUT, History
 from ..models import Connection, Prompt, RetryPolicy
-from ..protocol.errors import ReasoningRejected, StreamFailed
+from ..protocol.errors import BadRequest, ContextWindowExceeded, ReasoningRejected, StreamFailed
 from ..protocol.events import StreamError
 from .calls import Calls
+from .desk import Desk
 from .response import Response
 from .step import Step
 from .transcript import Transcript
@@ -25,6 +26,7 @@ class Sampler:
     _history: History
     _transcript: Transcript
     _token: StopToken
+    _desk: Desk
     _flush: Callable[[], Awaitable[object]]
 
     async def sample(self, step: Step) -> bool:
@@ -33,7 +35,9 @@ class Sampler:
         An interrupt ends the stream and any backoff at once, and this returns when the tools do.
         """
         transcript = self._transcript
-        calls = Calls(step, transcript, self._token, self._history.call_ids, self._flush)
+        calls = Calls(
+            step, transcript, self._token, self._desk, self._history.call_ids, self._flush
+        )
         failures = 0
         while not self._token.requested:
             outcome, cut_a_message = await self._attempt(step, calls)
@@ -44,6 +48,8 @@ class Sampler:
             if isinstance(outcome, ReasoningRejected) and self._history.drop_encrypted_reasoning():
                 transcript.warn(f"{outcome} The request is sent again without it.")
                 continue
+            if self._history.has_images and _may_be_about_an_image(outcome):
+                transcript.add(IMAGES_DROPPED)  # or every later request would fail too
             if not isinstance(outcome, StreamFailed):
                 raise outcome
             failures += 1
@@ -67,6 +73,7 @@ class Sampler:
             items=self._history.for_prompt(),
             tools=step.router.specs,
             output_schema=turn.output_schema,
+            strict_output=turn.strict_output,
         )
         async with open_lone_nursery() as tools:
             response = Response(self._transcript, self._history, partial(calls.start, tools))
@@ -83,3 +90,7 @@ class Sampler:
             cut_a_message = self._transcript.cut_drafts()
         self._transcript.end_step()
         return outcome, cut_a_message
+
+
+def _may_be_about_an_image(error: Exception) -> bool:
+    return isinstance(error, BadRequest | ContextWindowExceeded) or "image" in str(error).lower()

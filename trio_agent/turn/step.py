@@ -18,6 +18,7 @@ class TurnContext:
     settings: Settings
     limits: Limits
     output_schema: Mapping[str, Any] | None = None
+    strict_output: bool = True
     trace: TraceContext | None = None
 
 

@@ -10,6 +10,8 @@ from ..protocol.events import (
     ItemCompleted,
     ItemStarted,
     ReasoningDelta,
+    RequestOpened,
+    RequestResolved,
     TextDelta,
     WarningCode,
     WarningEvent,
@@ -18,12 +20,14 @@ from ..protocol.items import (
     AgentMessage,
     Notice,
     Reasoning,
+    ShellCommand,
     ToolCall,
     ToolOutput,
     UserMessage,
     new_id,
 )
 from ..protocol.records import Record, StepEnded, TokensUsed
+from ..protocol.requests import Answer, Request
 from ..protocol.text import well_formed
 from ..protocol.usage import Usage
 from ..tools import ToolResult
@@ -66,6 +70,8 @@ class Transcript:
         self._record = record
         self._drafts: list[Draft] = []
         self._calls: dict[str, tuple[ToolCall, Callable[[], str]]] = {}
+        self._requests: dict[str, str] = {}
+        self._command: tuple[ShellCommand, Callable[[], str]] | None = None
         self._step_has_items = False
 
     def warn(self, message: str, code: WarningCode = "other") -> None:
@@ -136,10 +142,33 @@ class Transcript:
     def is_running(self, call_id: str) -> bool:
         return call_id in self._calls
 
+    def open_request(self, request_id: str, call_id: str, request: Request) -> None:
+        self._requests[request_id] = call_id
+        self.emit(
+            RequestOpened(
+                turn_id=self.turn_id, request_id=request_id, item_id=call_id, request=request
+            )
+        )
+
+    def resolve_request(self, request_id: str, answer: Answer | None) -> None:
+        if self._requests.pop(request_id, None) is not None:
+            self.emit(RequestResolved(turn_id=self.turn_id, request_id=request_id, answer=answer))
+
+    def begin_command(self, command: ShellCommand, output_so_far: Callable[[], str]) -> None:
+        self._command = command, output_so_far
+        self.emit(ItemStarted(turn_id=self.turn_id, item=command))
+
+    def finish_command(self, exit_code: int | None) -> None:
+        if self._command is not None:
+            (command, output_so_far), self._command = self._command, None
+            self._complete(attrs.evolve(command, output=output_so_far(), exit_code=exit_code))
+
     def finish_call(self, call_id: str, result: ToolResult | None) -> None:
         """Give an open call its one output. With no result, it was interrupted."""
         if call_id not in self._calls:
             return
+        for request_id in [key for key, asker in self._requests.items() if asker == call_id]:
+            self.resolve_request(request_id, None)
         call, output_so_far = self._calls.pop(call_id)
         result = result or ToolResult(interrupted_output(output_so_far()), "interrupted")
         output = ToolOutput(
@@ -148,6 +177,7 @@ class Transcript:
             status=result.status,
             freeform=call.freeform,
             exit_code=result.exit_code,
+            images=result.images,
         )
         self._record(output)
         self.emit(ItemCompleted(turn_id=self.turn_id, item=call, output=output))
@@ -155,13 +185,14 @@ class Transcript:
     def end_step(self) -> None:
         """Close whatever is open, so that history is valid and events are balanced."""
         self.cut_drafts()
+        self.finish_command(None)
         for call_id in list(self._calls):
             self.finish_call(call_id, None)
         if self._step_has_items:
             self._step_has_items = False
             self._record(StepEnded())
 
-    def _complete(self, item: UserMessage | Streamed) -> None:
+    def _complete(self, item: UserMessage | ShellCommand | Streamed) -> None:
         if isinstance(item, AgentMessage) and item.text:
             self.last_message = item.text
             if not (item.partial or (self._answer_is_final and item.phase == "commentary")):

@@ -1,0 +1,63 @@
+"""Runs the Guardian's reviews, each in a child session that can only read."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+import attrs
+import trio
+
+from ..history import History
+from ..protocol.errors import InvalidOutput, explain
+from ..protocol.requests import ApprovalRequest, Decision, Denied
+from ..protocol.settings import Settings
+from ..safety import guardian
+from ..turn import Transcript
+from .session import Session
+
+REVIEW_STEPS = 20
+
+
+@attrs.frozen
+class Guardian:
+    _open_child: Callable[[Settings], AbstractAsyncContextManager[Session]]
+    _history: History
+
+    async def review(
+        self, request: ApprovalRequest, settings: Settings, transcript: Transcript
+    ) -> Decision:
+        """A review that fails or times out is a denial."""
+        problem = f"it took more than {guardian.REVIEW_SECONDS} s"
+        with trio.move_on_after(guardian.REVIEW_SECONDS):
+            try:
+                return await self._review(request, settings, transcript)
+            except Exception as error:
+                problem = explain(error).removesuffix(".")
+        transcript.warn(message := f"The Guardian's review failed, which denies: {problem}.")
+        return Denied(message)
+
+    async def _review(
+        self, request: ApprovalRequest, settings: Settings, transcript: Transcript
+    ) -> Decision:
+        prompt = guardian.review_prompt(request, self._history.items, settings)
+        its_own = Settings(
+            model=settings.model,
+            instructions=guardian.INSTRUCTIONS,
+            reasoning_effort=settings.reasoning_effort and "low",  # some models take none
+            sandbox_mode="read-only",
+            approval_policy="never",
+        )
+        async with self._open_child(its_own) as child:
+            try:
+                for _ in range(guardian.ATTEMPTS - 1):
+                    try:
+                        return await _ask(child, prompt)
+                    except (InvalidOutput, ValueError):
+                        prompt = 'Answer with one JSON object, with "outcome" "allow" or "deny".'
+                return await _ask(child, prompt)
+            finally:
+                transcript.add_usage(child.usage)
+
+
+async def _ask(child: Session, prompt: str) -> Decision:
+    result = await child.run(prompt, output_schema=guardian.OUTPUT_SCHEMA, strict_output=False)
+    return guardian.read_review(result.output)
