@@ -1,0 +1,88 @@
+"""What a server offers."""
+
+import json
+from typing import Any
+
+import attrs
+
+from ..protocol.text import shorten, well_formed
+from ..protocol.tool_spec import ToolSpec
+from . import limits
+from .errors import UnusableTool
+from .names import qualified_name
+from .schemas import Json, repair
+from .server import McpServer
+
+
+@attrs.frozen
+class ListedTool:
+    name: str
+    """The server's own name for it."""
+    spec: ToolSpec
+    destructive: bool
+
+
+@attrs.frozen
+class Listing:
+    tools: tuple[ListedTool, ...] = ()
+    has_resources: bool = False
+    left_out: tuple[str, ...] = ()
+    """For each tool that cannot be used, its name and the reason."""
+
+
+class ListingReader:
+    """Collects a server's tools, so that one bad definition costs only that tool."""
+
+    def __init__(self, server: McpServer) -> None:
+        self._server = server
+        self._tools: dict[str, ListedTool] = {}
+        self._left_out: dict[str, None] = {}
+
+    def add(self, definition: Any) -> ListedTool | None:
+        name = definition.get("name") if isinstance(definition, dict) else None
+        if not self._server.allows(str(name)):
+            return None
+        try:
+            listed = self._read(name, definition)
+        except UnusableTool as error:
+            self._left_out[f"{shorten(repr(name), 100)}, because {error}"] = None
+            return None
+        self._tools[listed.spec.name] = listed
+        return listed
+
+    def _read(self, name: object, definition: Json) -> ListedTool:
+        if not (name and isinstance(name, str) and name == well_formed(name)):
+            raise UnusableTool("it has no valid name")
+        qualified = qualified_name(self._server.name, name)
+        if qualified in self._tools:
+            raise UnusableTool("another tool has its name")
+        if len(self._tools) >= limits.TOOLS_PER_SERVER:
+            raise UnusableTool(f"the server has over {limits.TOOLS_PER_SERVER:,} tools")
+        description = str(definition.get("description") or definition.get("title") or "")
+        spec = ToolSpec(
+            name=qualified,
+            description=shorten(description, limits.DESCRIPTION_CHARS),
+            parameters=_encodable(repair(definition.get("inputSchema"))),
+        )
+        return ListedTool(name, spec, _is_destructive(definition.get("annotations")))
+
+    def listing(self, *, has_resources: bool) -> Listing:
+        tools = tuple(listed for _, listed in sorted(self._tools.items()))
+        return Listing(tools, has_resources, tuple(self._left_out))
+
+
+def _encodable(schema: Json) -> Json:
+    """Without the lone surrogates and huge integers that would fail every request's encoding."""
+    text = well_formed(json.dumps(schema, ensure_ascii=False))
+    plain: Json = json.loads(text, parse_int=_integer)
+    return plain
+
+
+def _integer(digits: str) -> float:
+    return int(digits) if -(2**63) <= int(digits) < 2**64 else float(digits)
+
+
+def _is_destructive(hints: object) -> bool:
+    if not isinstance(hints, dict):
+        return False
+    return bool(hints.get("destructiveHint")) and hints.get("readOnlyHint") is not True
