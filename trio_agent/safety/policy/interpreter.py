@@ -1,0 +1,43 @@
+"""Run a Starlark file within limits, and say where it went wrong."""
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from .errors import RulesError
+
+TIME_LIMIT = 2.0  # seconds for one file
+MAX_CALL_DEPTH = 50
+
+
+def run_starlark(path: Path, text: str, functions: Mapping[str, Callable[..., None]]) -> None:
+    try:
+        import starlark
+    except ImportError as error:
+        raise RulesError(
+            f"{path}: Reading rules needs Starlark. Install it: pip install 'trio-agent[rules]'"
+        ) from error
+
+    deadline = time.monotonic() + TIME_LIMIT
+
+    def overdue() -> bool:
+        return time.monotonic() > deadline
+
+    module, dialect = starlark.Module(), starlark.Dialect.extended()
+    dialect.enable_f_strings, dialect.enable_load = True, False
+    for name, function in functions.items():
+        module.add_callable(name, function)
+    options = starlark.EvalOptions(check_cancelled=overdue, max_callstack_size=MAX_CALL_DEPTH)
+    try:
+        program = starlark.parse("rules", text, dialect)
+        starlark.eval_with(options, module, program, starlark.Globals.standard())
+    except starlark.StarlarkError as error:
+        place = re.search(r"^ *--> rules(:\d+)", str(error), re.M)
+        fault = f"It ran for more than {TIME_LIMIT:g} seconds." if overdue() else _fault(str(error))
+        raise RulesError(f"{path}{place[1] if place else ''}: {fault}") from error
+
+
+def _fault(report: str) -> str:
+    found = re.search(r"^error: (?:(?:Value|Type)Error: )?(?:Declarations\.)?(.*)", report, re.M)
+    return found[1] if found else report.strip()
