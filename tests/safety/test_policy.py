@@ -98,6 +98,7 @@ PROMPTED = lines(r"""
     make⏎\ship now
     make \ #;ship now
     [ a⏎ship now⏎]
+    cat <<'E'x⏎E⏎'⏎Ex⏎ship now⏎'
     make $(make =~ a;! ship now)
     cat <<E⏎$\⏎(ship $x)⏎E
     echo "${x:-'$(ship now)'}"
@@ -269,6 +270,7 @@ def test_a_mild_or_allowed_part_is_not_dangerous(rules, cmd):
         ("/bin/bash -lc make", "/bin/bash -lc", "/bin/bash -lc make"),
         ("rm -rf a", "rm -rf", None),
         ("python", "python", None),
+        ("find . -name a", "find .", None),
         ("sudo bash", "", None),
         ("make && make install", "make", None),
         ("make >log", "make", None),

@@ -31,6 +31,9 @@ def propose_rule(cmd: str, suggested: Sequence[str] | None) -> tuple[str, ...] |
 
 
 def _is_narrow(prefix: Argv, command: Command) -> bool:
+    name = program_name(prefix[0])
+    if name == "find":  # -exec or -delete can follow any prefix
+        return False
     if command.inner:
         # It must reach far enough into the one wrapped command to be narrow for that too.
         inner, left_out = command.inner[0], len(command.argv) - len(prefix)
@@ -40,7 +43,6 @@ def _is_narrow(prefix: Argv, command: Command) -> bool:
         return single and bool(inner_prefix) and _is_narrow(inner_prefix, inner)
     if danger_of(command.argv):  # more words would be more to destroy
         return False
-    name = program_name(prefix[0])
     if name not in WRAPPERS and not _OPEN_ENDED.fullmatch(name):
         return True
     operands = [word for word in prefix[1:] if not word.startswith("-") and word not in _LAUNCHING]

@@ -164,6 +164,7 @@ class _Walk:
             return node.named_children
         start, body, end = (parts[f"heredoc_{part}"] for part in ("start", "body", "end"))
         name = re.fullmatch(r"""(['"]?)\\?([\w.-]+)\1""", text_of(start))
+        self._doubt_unless(self.source[start.end_byte : start.end_byte + 1] in b" \t\n;&|<>)")
         # The parser ends the text at any line that starts with the name, even an indented one.
         indent = rb"\t*" if "<<-" in parts else b""
         last_line = re.compile(b"^%b%b$" % (indent, re.escape(end.text or b"")), re.M)
