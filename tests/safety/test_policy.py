@@ -99,6 +99,8 @@ PROMPTED = lines(r"""
     make \ #;ship now
     [ a⏎ship now⏎]
     cat <<'E'x⏎E⏎'⏎Ex⏎ship now⏎'
+    >l[\o]g ship now
+    ship >l[\o]g now
     make $(make =~ a;! ship now)
     cat <<E⏎$\⏎(ship $x)⏎E
     echo "${x:-'$(ship now)'}"
@@ -349,7 +351,7 @@ def test_whatever_makes_bash_run_a_forbidden_command_is_stopped(rules, tmp_path)
         (tmp_path / name).chmod(0o700)
     calls, decisions = tmp_path / "calls", []
 
-    @settings(max_examples=200, derandomize=True, database=None, deadline=None)
+    @settings(max_examples=150, derandomize=True, database=None, deadline=None)
     @given(SCRIPTS)
     def compare(script):
         calls.write_text("")

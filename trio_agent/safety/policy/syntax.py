@@ -133,6 +133,9 @@ class _Walk:
             if words and words[-1][-1].end_byte == child.start_byte:
                 words[-1].append(child)
             else:
+                # Or the parser has cut the end off a redirection's target or an assignment.
+                before = self.source[child.start_byte - 1 : child.start_byte]
+                self._doubt_unless(child == children[0] or before in b" \t\n")
                 words.append([child])
         words = [word for word in words if not _DESCRIPTOR.match(self.source, word[0].start_byte)]
         argv = tuple(map(read_word, words)) + ("-",) * (node.id in self.dashed)
