@@ -10,7 +10,6 @@ import time
 
 options = json.loads(sys.argv[1])
 log = os.open(options["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-held = []
 asked = {}
 
 
@@ -24,6 +23,11 @@ def send(**message):
 
 def say(call, text):
     send(id=call["id"], result={"content": [{"type": "text", "text": text}]})
+
+
+def wait_for(path):
+    while not os.access(path, os.F_OK):
+        time.sleep(0.005)
 
 
 def echo(call, **arguments):
@@ -44,13 +48,12 @@ def whoami(call):
 
 
 def hold(call, padding=""):
-    held.append(call)
+    """Never replies, unless it is cancelled."""
 
 
-def release(call):
-    while held:
-        say(held.pop(), "released")
-    say(call, "done")
+def waits(call, gate):
+    wait_for(gate)
+    say(call, "through")
 
 
 def crash(call, words=""):
@@ -79,7 +82,6 @@ def progress(call):
     token = call["params"]["_meta"]["progressToken"]
     update = {"progressToken": token, "progress": 1, "total": 2, "message": "half"}
     send(method="notifications/progress", params=update)
-    hold(call)
 
 
 def grow(call, name):
@@ -100,7 +102,7 @@ ACTIONS = [
     garbles,
     whoami,
     hold,
-    release,
+    waits,
     crash,
     last_words,
     flood,
@@ -137,8 +139,7 @@ note({"method": "start", "pid": os.getpid()})
 print(options.get("banner", ""), end="", flush=True)
 if "dies" in options:
     sys.exit(options["dies"])
-while "gate" in options and not os.access(options["gate"], os.F_OK):
-    time.sleep(0.005)
+wait_for(options.get("gate", "/"))
 for line in sys.stdin:
     note(message := json.loads(line))
     method, params = message.get("method"), message.get("params", {})

@@ -147,7 +147,7 @@ async def test_a_crash_is_seen_although_a_child_holds_the_pipes(fake):
         child = int((await rig.call("daemon")).text)
 
         assert "exited with status 3" in (await rig.call("crash")).text
-        assert not is_running(child)
+        await eventually(lambda: not is_running(child))
 
 
 async def test_a_reply_sent_just_before_an_exit_counts_and_the_exit_costs_no_call(fake):
@@ -200,6 +200,7 @@ async def test_a_call_that_needs_approval_is_not_sent_without_it(fake, approval,
     asked = []
 
     async def approver(request):
+        await trio.lowlevel.checkpoint()
         asked.append(request.tool.removeprefix("mcp__fake__"))
         return "approved" if request.tool.endswith("odd") else "denied"
 
@@ -262,6 +263,7 @@ async def test_resources_are_listed_by_page_and_read(fake):
         second = await rig.call("list_mcp_resources", server="fake", cursor="1")
         templates = await rig.call("list_mcp_resource_templates")
         note = await rig.call("read_mcp_resource", server="fake", uri="note://1")
+        await rig.call("read_mcp_resource", server="fake", uri="note://\ud800")
         unknown = await rig.call("read_mcp_resource", server="other", uri="note://1")
 
     resource = {"name": "note", "uri": "note://0"}
@@ -270,4 +272,4 @@ async def test_resources_are_listed_by_page_and_read(fake):
     assert "note://{number}" in templates.text
     assert note.text == "[resource note://1]\nBuy milk."
     assert unknown.text == "No MCP server 'other' has resources. Use one of: fake."
-    assert fake.received("tools/list") == []
+    assert (fake.received("tools/list"), rig.warnings) == ([], [])

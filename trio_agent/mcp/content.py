@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
+from typing import Any
 
 from ..protocol.images import Image
 from ..protocol.items import ToolStatus
@@ -24,7 +25,7 @@ def resource_result(reply: Json) -> ToolResult:
 
 def _joined(parts: Iterable[str | Image], status: ToolStatus) -> ToolResult:
     lines: list[str] = []
-    images: list[Image] = []
+    images: list[Any] = []
     for part in parts:
         if isinstance(part, Image):
             images.append(part)

@@ -1,6 +1,5 @@
 """What a server offers."""
 
-import json
 from typing import Any
 
 import attrs
@@ -62,24 +61,13 @@ class ListingReader:
         spec = ToolSpec(
             name=qualified,
             description=shorten(description, limits.DESCRIPTION_CHARS),
-            parameters=_encodable(repair(definition.get("inputSchema"))),
+            parameters=repair(definition.get("inputSchema")),
         )
         return ListedTool(name, spec, _is_destructive(definition.get("annotations")))
 
     def listing(self, *, has_resources: bool) -> Listing:
         tools = tuple(listed for _, listed in sorted(self._tools.items()))
         return Listing(tools, has_resources, tuple(self._left_out))
-
-
-def _encodable(schema: Json) -> Json:
-    """Without the lone surrogates and huge integers that would fail every request's encoding."""
-    text = well_formed(json.dumps(schema, ensure_ascii=False))
-    plain: Json = json.loads(text, parse_int=_integer)
-    return plain
-
-
-def _integer(digits: str) -> float:
-    return int(digits) if -(2**63) <= int(digits) < 2**64 else float(digits)
 
 
 def _is_destructive(hints: object) -> bool:

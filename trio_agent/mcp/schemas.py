@@ -1,9 +1,11 @@
 """Repairs a tool's input schema for the strictest model servers."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from ..protocol.text import well_formed
 from . import limits
 from .errors import UnusableTool
 
@@ -13,42 +15,57 @@ _TYPES = {
     **{
         name: name for name in ("array", "boolean", "integer", "null", "number", "object", "string")
     },
-    "bool": "boolean", "dict": "object", "float": "number", "int": "integer",
-    "list": "array", "str": "string",
+    "bool": "boolean",
+    "dict": "object",
+    "float": "number",
+    "int": "integer",
+    "list": "array",
+    "str": "string",
+}
+# Older drafts gave some of these other types.
+_VALUE_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("description", "title"), (str,)),
+    **dict.fromkeys(("enum", "examples", "required"), (list,)),
+    **dict.fromkeys(("exclusiveMaximum", "exclusiveMinimum"), (int, float)),
 }
 _ONE_SCHEMA = ("additionalProperties", "contains", "else", "if", "items", "not", "then")
 _SCHEMA_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _SCHEMA_TABLES = ("$defs", "definitions", "patternProperties", "properties")
 _NOT_AT_THE_ROOT = ("$ref", "allOf", "anyOf", "oneOf", "const", "enum", "not")
+_MOST_ROOT_PARTS = 200
 
 
 def repair(schema: object) -> Json:
-    """The schema as one plain object. It accepts whatever the original does.
+    """The schema as one plain object, with the same meaning as far as that form allows.
 
     Raises:
-        UnusableTool: There is no such schema.
+        UnusableTool: It is beyond repair.
     """
     references: list[object] = []
-    root = _repaired({} if schema is None else schema, references, 0)
-    _check_size(root)
-    flat = _flattened(root, root, set())
-    _check_size(flat)
+    root = _repaired(_encodable({} if schema is None else schema), references)
+    flat = _Flattener(root).flatten(root)
     for reference in references:
         _resolve(reference, flat)
     return flat
 
 
-def _check_size(schema: Json) -> None:
-    if len(json.dumps(schema)) > limits.SCHEMA_CHARS:
-        raise UnusableTool(f"its schema has over {limits.SCHEMA_CHARS:,} characters")
-
-
-def _repaired(schema: object, references: list[object], depth: int) -> Json:
-    def inner(child: object) -> Json:
-        return _repaired(child, references, depth + 1)
-
+def _encodable(value: object, depth: int = 0) -> object:
+    """Without what would fail the encoding of every request: lone surrogates, huge integers."""
     if depth > limits.SCHEMA_DEPTH:
         raise UnusableTool(f"its schema is over {limits.SCHEMA_DEPTH} levels deep")
+    match value:
+        case dict():
+            return {well_formed(key): _encodable(child, depth + 1) for key, child in value.items()}
+        case list():
+            return [_encodable(child, depth + 1) for child in value]
+        case str():
+            return well_formed(value)
+        case int() if not -(2**63) <= value < 2**64:
+            return float(str(value))
+    return value
+
+
+def _repaired(schema: object, references: list[object]) -> Json:
     if isinstance(schema, bool):
         return {} if schema else {"not": {}}
     if not isinstance(schema, dict):
@@ -58,30 +75,25 @@ def _repaired(schema: object, references: list[object], depth: int) -> Json:
         if key == "$ref":
             references.append(value)
         elif key in _ONE_SCHEMA and (key, value) != ("additionalProperties", False):
-            node[key] = inner(value)
+            node[key] = _repaired(value, references)
         elif key in _SCHEMA_LISTS and isinstance(value, list) and value:
-            node[key] = [inner(child) for child in value]
+            node[key] = [_repaired(child, references) for child in value]
         elif key in _SCHEMA_TABLES and isinstance(value, dict):
-            node[key] = {name: inner(child) for name, child in value.items()}
+            node[key] = {name: _repaired(child, references) for name, child in value.items()}
         elif key in _SCHEMA_LISTS or key in _SCHEMA_TABLES:
             raise UnusableTool(f"its schema has a malformed {key}")
     return node
 
 
 def _with_valid_keywords(schema: Json) -> Json:
-    node = {
-        key: value
-        for key, value in schema.items()
-        if value is not None or key in ("const", "default")
-    }
-    node.pop("$schema", None)
+    node = {key: value for key, value in schema.items() if _is_usable(key, value)}
     if isinstance(node.get("items"), list):  # a tuple, before draft 2020-12
         node["prefixItems"] = node.pop("items")
     if node.get("properties") == []:  # how PHP and Lua write an empty table
         node["properties"] = {}
-    required = node.pop("required", None)
-    if isinstance(required, list):
-        node["required"] = list(dict.fromkeys(name for name in required if isinstance(name, str)))
+    if "required" in node:
+        names = (name for name in node["required"] if isinstance(name, str))
+        node["required"] = list(dict.fromkeys(names))
     types = _types(node)
     if types:
         node["type"] = types if len(types) > 1 else types[0]
@@ -92,6 +104,12 @@ def _with_valid_keywords(schema: Json) -> Json:
     if "object" in types:
         node.setdefault("properties", {})
     return node
+
+
+def _is_usable(keyword: str, value: object) -> bool:
+    if keyword in _VALUE_TYPES:
+        return type(value) in _VALUE_TYPES[keyword]
+    return keyword != "$schema" and (value is not None or keyword in ("const", "default"))
 
 
 def _types(node: Json) -> list[str]:
@@ -118,30 +136,47 @@ def _resolve(reference: object, root: Json) -> Json:
     return target
 
 
-def _flattened(node: Json, root: Json, followed: set[str]) -> Json:
-    """Merge the parts and alternatives of an object, which may not stand at a schema's root."""
-    if not _allows_object(node):
-        raise UnusableTool("its arguments are not an object")
-    flat = {key: value for key, value in node.items() if key not in _NOT_AT_THE_ROOT}
-    flat |= {"type": "object", "properties": dict(node.get("properties", {}))}
-    parts = [_flattened(part, root, followed) for part in node.get("allOf", ())]
-    if "$ref" in node and (reference := str(node["$ref"])) not in followed:
-        if len(followed) >= limits.SCHEMA_DEPTH:
-            raise UnusableTool(f"its schema is made of over {limits.SCHEMA_DEPTH} references")
-        followed.add(reference)
-        parts.append(_flattened(_repaired(_resolve(reference, root), [], 0), root, followed))
-    for key in ("anyOf", "oneOf"):
-        if forms := [form for form in node.get(key, ()) if _allows_object(form)]:
-            parts.append(_any_of([_flattened(form, root, followed) for form in forms]))
-    for part in parts:
-        flat["properties"] = part["properties"] | flat["properties"]
-        if required := [*flat.get("required", ()), *part.get("required", ())]:
-            flat["required"] = list(dict.fromkeys(required))
-        if "description" in part:
-            flat["description"] = f"{flat.get('description', '')} {part['description']}".strip()
-    if parts:
-        flat.pop("additionalProperties", None)
-    return flat
+class _Flattener:
+    """Merges the parts and alternatives of an object, which may not stand at a schema's root."""
+
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._parts_seen = 0
+
+    def flatten(self, node: Json, followed: tuple[object, ...] = ()) -> Json:
+        self._parts_seen += 1
+        if self._parts_seen > _MOST_ROOT_PARTS:
+            raise UnusableTool(f"its schema's root is made of over {_MOST_ROOT_PARTS} parts")
+        if not _allows_object(node):
+            raise UnusableTool("its arguments are not an object")
+        flat = {key: value for key, value in node.items() if key not in _NOT_AT_THE_ROOT}
+        flat |= {"type": "object", "properties": node.get("properties", {})}
+        for part in self._parts(node, followed):
+            flat = _both(flat, part)
+        if len(json.dumps(flat)) > limits.SCHEMA_CHARS:
+            raise UnusableTool(f"its schema has over {limits.SCHEMA_CHARS:,} characters")
+        return flat
+
+    def _parts(self, node: Json, followed: tuple[object, ...]) -> Iterator[Json]:
+        for part in node.get("allOf", ()):
+            yield self.flatten(part, followed)
+        if (reference := node.get("$ref", "#")) not in ("#", *followed):
+            target = _repaired(_resolve(reference, self._root), [])
+            yield self.flatten(target, (*followed, reference))
+        for key in ("anyOf", "oneOf"):
+            if key in node:
+                forms = [form for form in node[key] if _allows_object(form)] or node[key]
+                yield _any_of([self.flatten(form, followed) for form in forms])
+
+
+def _both(first: Json, second: Json) -> Json:
+    both = first | {"properties": second["properties"] | first["properties"]}
+    both.pop("additionalProperties", None)
+    if required := [*first.get("required", ()), *second.get("required", ())]:
+        both["required"] = list(dict.fromkeys(required))
+    if "description" in second:
+        both["description"] = f"{first.get('description', '')} {second['description']}".strip()
+    return both
 
 
 def _allows_object(node: Json) -> bool:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Literal, get_args
-from urllib.parse import parse_qsl, urlsplit
 
 import attrs
 
@@ -17,6 +16,9 @@ Approval = Literal["auto", "prompt", "approve"]
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 # No "__" and no "_" at the end, so that two servers cannot make the same tool name.
 _NAME = re.compile(r"(?!.*__)[A-Za-z0-9_-]{0,39}[A-Za-z0-9]")
+_URL = re.compile(r"https?://([^/@\s]+@)?([\w.-]+|\[[\da-f:.]+\])(:\d+)?([/?]\S*)?", re.I)
+_SECRET_IN_URL = re.compile(r"://[^/:@]*:([^/@]+)@|[?&][^=&]+=([^&]+)")
+_SECRET_ARGUMENT = re.compile(r"(?:key|token|secret|password|bearer)[= \0]([^\0]+)", re.I)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 
@@ -90,8 +92,8 @@ class McpServer:
             return "has headers, which go with a url" if self.headers else None
         if self.args or self.env or self.env_vars or self.cwd:
             return "has args, env, env_vars or cwd, which go with a command"
-        if not re.match(r"https?://[^/?#\s]", self.url, re.IGNORECASE):
-            return "needs a url that starts with http:// or https://"
+        if not _URL.fullmatch(self.url):
+            return "needs a valid url that starts with http:// or https://"
         for name, value in self.headers.items():
             if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
                 return "has a header that HTTP cannot carry; look for a stray space or line end"
@@ -118,10 +120,10 @@ class McpServer:
         yield from self._own_variables().values()
         for value in self.headers.values():
             yield from (value, value.rpartition(" ")[2])  # also without its "Bearer"
-        if self.url:
-            parts = urlsplit(self.url)
-            yield from (self.url, parts.password or "")
-            yield from (value for _, value in parse_qsl(parts.query))
+        yield from _SECRET_ARGUMENT.findall("\0".join(self.args))
+        for text in (self.url or "", *self.args):
+            yield from (password or value for password, value in _SECRET_IN_URL.findall(text))
+        yield self.url or ""
 
 
 def _from_host(names: Iterable[str]) -> dict[str, str]:

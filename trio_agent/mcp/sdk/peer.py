@@ -117,6 +117,7 @@ class Peer:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             count = f"{progress:g}" if total is None else f"{progress:g} of {total:g}"
             report(shorten(f"{message} ({count})" if message else count, limits.LOG_CHARS))
+            await trio.lowlevel.checkpoint()
 
         return await self._json(
             self._client.call_tool(name, arguments, progress_callback=on_progress)

@@ -49,7 +49,7 @@ async def open_stdio(
                     yield incoming, outgoing
                     nursery.cancel_scope.cancel()
             finally:
-                await _ask_to_end(tree)
+                await _ask_to_end(tree)  # noqa: ASYNC102 - it shields itself
 
 
 async def _read(
@@ -109,7 +109,7 @@ def _parse(line: bytearray) -> SessionMessage | None:
 async def _write(tree: ProcessTree, queued: MemoryObjectReceiveStream[SessionMessage]) -> None:
     with queued:
         async for item in queued:
-            line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+            line = json.dumps(item.message.model_dump(by_alias=True, exclude_unset=True))
             try:
                 await tree.send_input(f"{line}\n".encode())
             except trio.BrokenResourceError:  # the reader will tell how it ended
