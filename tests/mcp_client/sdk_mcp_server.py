@@ -72,6 +72,8 @@ def serve():
             app = Response(status_code=401)
         elif scope["path"] == "/legacy" and headers.get(b"mcp-method") == b"server/discover":
             app = Response(status_code=400)
+        elif scope["method"] == "DELETE" and b"x-ignore-goodbye" in headers:
+            await anyio.sleep_forever()
         await app(scope, receive, send)
 
     async def main():

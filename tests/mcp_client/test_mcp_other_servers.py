@@ -104,6 +104,14 @@ async def test_an_oversized_reply_costs_one_call(base_url, path, monkeypatch):
         assert (await rig.call("mcp__web__flood", size=2)).text == "xx"
 
 
+async def test_closing_does_not_wait_for_the_sdk_to_give_up_on_a_hung_server(base_url, caplog):
+    headers = KEY | {"x-ignore-goodbye": "1"}
+    async with open_rig(McpServer("web", url=f"{base_url}/legacy", headers=headers)) as rig:
+        assert rig.names
+
+    assert caplog.messages == []
+
+
 async def test_a_refused_key_gives_the_status(base_url):
     async with open_hub(McpServer("web", url=f"{base_url}/modern", required=True)) as (hub, _):
         with pytest.raises(McpUnavailable, match="HTTP 401 Unauthorized"):

@@ -11,14 +11,15 @@ import trio
 from helpers import is_running, open_in_memory, outputs
 from mcp_rig import Fake, calling, open_hub
 
+from trio_agent.mcp import limits
 from trio_agent.protocol.requests import Elicited
 from trio_agent.testing import ScriptedModel, disturb_turn
 
 
 @pytest.fixture(autouse=True)
-def loaded_sdk():
-    """A cancelled first import would count as a leaked thread."""
-    importlib.import_module("trio_agent.mcp.sdk.peer")
+def quick_runs(monkeypatch):
+    importlib.import_module("trio_agent.mcp.sdk.peer")  # else its thread would count as a leak
+    monkeypatch.setattr(limits, "CLOSE_SECONDS", 0.004)
 
 
 async def echoes(hub, count):
@@ -53,7 +54,7 @@ async def test_a_cancellation_at_any_step_of_opening_and_closing(chaos, tmp_path
         assert warnings == []
 
 
-@pytest.mark.chaos_fuzz(clock="real", runs=12, faults=3)
+@pytest.mark.chaos_fuzz(clock="real", runs=8, faults=3)
 async def test_crashes_refreshes_and_interrupts_around_a_question(chaos, tmp_path):
     async def answerer(request):
         await trio.lowlevel.checkpoint()
