@@ -41,7 +41,7 @@ def run_batch(seed):
 @click.option("--seed", default=0)
 @click.option("--replay", nargs=2, metavar="SCENARIO TOKEN", help="Repeat one run.")
 def main(runs, jobs, seed, replay):
-    """Exits with 1 at the first broken promise, or if memory grew. Ctrl-C gives the counts so far."""
+    """Exits with 1 at a broken promise, or if memory grew. Ctrl-C gives the counts so far."""
     if replay:
         sweep(SCENARIOS[replay[0]], replay=replay[1])
         return

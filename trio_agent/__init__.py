@@ -2,6 +2,7 @@
 
 from nurseries import Lagged
 
+from .mcp import McpServer, McpUnavailable
 from .models import Model, Responses, RetryPolicy
 from .protocol.changes import FileChange
 from .protocol.codec import to_json
@@ -12,6 +13,7 @@ from .protocol.errors import (
     BadRequest,
     ConstraintViolation,
     ContextWindowExceeded,
+    DiffUnavailable,
     InvalidInput,
     InvalidOutput,
     LimitReached,
@@ -112,7 +114,18 @@ from .protocol.usage import RateLimit, Usage
 from .session import Session, Turn, TurnResult, load_history, open_session
 from .store import FileStore, MemoryStore, Store, ThreadLog
 from .tasks import SessionTask, TaskContext
-from .tools import CallInterrupted, Tool, ToolContext, ToolError, ToolResult, Workspace, tool
+from .tools import (
+    CallInterrupted,
+    ClientTool,
+    Tool,
+    ToolContext,
+    ToolError,
+    ToolResult,
+    Workspace,
+    request_user_input,
+    tool,
+    update_plan,
+)
 from .turn import Transcript, wait_for_op
 
 __all__ = [
@@ -125,6 +138,7 @@ __all__ = [
     "BadRequest",
     "CallInterrupted",
     "CleanBackgroundTerminals",
+    "ClientTool",
     "ClientToolRequest",
     "ClientToolResult",
     "ConstraintViolation",
@@ -132,6 +146,7 @@ __all__ = [
     "ContextWindowExceeded",
     "Decision",
     "Denied",
+    "DiffUnavailable",
     "DynamicToolResponse",
     "ElicitationRequest",
     "Elicited",
@@ -154,6 +169,8 @@ __all__ = [
     "Lagged",
     "LimitReached",
     "Limits",
+    "McpServer",
+    "McpUnavailable",
     "MemoryStore",
     "Model",
     "ModelError",
@@ -237,7 +254,9 @@ __all__ = [
     "Workspace",
     "load_history",
     "open_session",
+    "request_user_input",
     "to_json",
     "tool",
+    "update_plan",
     "wait_for_op",
 ]

@@ -2,6 +2,7 @@
 
 import pytest
 from commands import trio_agent
+from workbench import needs_bubblewrap
 
 from trio_agent.testing import calls
 
@@ -86,6 +87,7 @@ async def test_an_unknown_key_gets_a_warning_with_a_guess(server):
         ('model_provider = "gone"', "no model provider 'gone'"),
         ('openai_base_url = "localhost"', "must start with http"),
         ('model_provider = "x"\n[model_providers.x]', "model_providers.x.base_url is missing"),
+        ("[mcp_servers.x]", "either a command or a url"),
         ("[model_providers.openai]", "built-in name"),
         ('model_instructions_file = "gone.md"', "gone.md"),
     ],
@@ -96,3 +98,51 @@ async def test_a_wrong_config_names_its_fault_and_exits_with_2(server, home, con
 
     assert (done.status, server.model.requests) == (2, [])
     assert cause in done.err
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+async def test_a_projects_config_and_rules_apply_only_once_it_is_trusted(
+    server, home, tmp_path, trusted
+):
+    (tmp_path / ".trio-agent" / "rules").mkdir(parents=True)
+    (tmp_path / ".trio-agent/rules/a.rules").write_text(
+        'prefix_rule(["touch"], decision="forbidden")'
+    )
+    (tmp_path / ".trio-agent/config.toml").write_text('model = "theirs"\nopenai_base_url = "bad"')
+    (home / "config.toml").write_text(f'[projects."{tmp_path}"]\ntrust_level = "trusted"' * trusted)
+    server.model.replies += [calls("exec_command", cmd="touch made"), "Done."]
+    done = await trio_agent("exec", "Hi", "-s", "danger-full-access")
+
+    assert server.model.requests[0]["model"] == ("theirs" if trusted else "gpt-5")
+    assert (tmp_path / "made").exists() != trusted
+    assert ("cannot set openai_base_url" if trusted else "If you trust this folder") in done.err
+
+
+async def test_a_broken_rules_file_stops_the_run_with_its_line(server, home):
+    (home / "rules").mkdir()
+    (home / "rules" / "a.rules").write_text("\nprefix_rule(")
+    done = await trio_agent("exec", "Hi")
+
+    assert (done.status, server.model.requests) == (1, [])
+    assert "a.rules:2" in done.err
+
+
+@needs_bubblewrap
+async def test_the_sandbox_and_the_environment_follow_the_config(
+    server, home, tmp_path, monkeypatch
+):
+    for name in ("work", "extra"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("COLOUR", "red")
+    (home / "config.toml").write_text(
+        "approval_policy = { granular = { rules = false } }\n"
+        '[sandbox_workspace_write]\nwritable_roots = ["../extra"]\n'
+        "exclude_slash_tmp = true\nexclude_tmpdir_env_var = true\n"
+        '[shell_environment_policy]\ninherit = "core"\nset = { SIZE = "9" }'
+    )
+    cmd = 'echo "[$COLOUR$SIZE]" > ../extra/made; touch ../outside'
+    server.model.replies += [calls("exec_command", cmd=cmd), "Done."]
+    await trio_agent("exec", "Hi", "-C", "work")
+
+    assert (tmp_path / "extra" / "made").read_text() == "[9]\n"
+    assert not (tmp_path / "outside").exists()

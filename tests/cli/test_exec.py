@@ -9,6 +9,7 @@ import pytest
 import trio
 from commands import TRIO_AGENT, read_until, started, trio_agent
 from helpers import eventually, is_running, outline, user_texts
+from workbench import needs_bubblewrap, patches, runs
 
 from trio_agent import FileStore, load_history
 from trio_agent.testing import calls, drops, fails, says, stalls, thinks
@@ -36,12 +37,19 @@ async def test_a_script_gets_the_last_message_alone_on_stdout(server, tmp_path):
     assert f"Looking.\n$ pwd\n{tmp_path}/work\n-> exit code 0\nIt is work.\n" in done.err
 
 
-async def test_by_default_no_command_runs(server, tmp_path):
-    server.model.replies += [calls("exec_command", cmd="touch made"), "Oh."]
+@needs_bubblewrap
+async def test_by_default_commands_are_sandboxed_and_nothing_can_be_approved(
+    server, home, tmp_path
+):
+    escape = runs(f"touch {home}/escalated", sandbox_permissions="require_escalated")
+    edit = patches("*** Add File: new\n+Hello")
+    server.model.replies += [runs(f"touch made {home}/plain"), escape, edit, "Oh."]
     done = await trio_agent("exec", "Go")
 
-    assert "warning: The command was not run" in done.err
-    assert not (tmp_path / "made").exists()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["made", "new"]
+    assert [path.name for path in home.iterdir()] == ["threads"]
+    assert "It was denied. Nobody is there to answer." in done.err
+    assert f"add {tmp_path}/new\n@@ -0,0 +1 @@\n+Hello\n" in done.err
 
 
 async def test_a_terminal_gets_the_text_as_it_streams_and_obeys_none_of_it(server):

@@ -61,7 +61,7 @@ def name_no_straggler(transcript, message, code="other"):
 
 async def take_no_last_look(task, context):
     context.inbox.admit_first()
-    await context.sampler.sample(context.steps.capture())
+    await context.sampler.sample(await context.steps.capture())
 
 
 def poison_the_thread_on_abort(task, transcript):

@@ -1,14 +1,16 @@
 """Every scenario, with every fault, at every step."""
 
+import os
 import tempfile
 
 import pytest
 import trio
 from helpers import QUICK_RETRIES, add, eventually, is_running, outputs
 from scenarios import ADD, SCENARIOS, careful
+from workbench import commit_all, needs_bubblewrap, patches, runs, types
 
 from nurseries.chaos import fuzz, no_leaks, sweep
-from trio_agent import FileStore, Responses, ToolContext, Workspace, tool
+from trio_agent import FileStore, MemoryStore, Responses, ToolContext, Workspace, tool
 from trio_agent.testing import (
     ScriptedModel,
     calls,
@@ -115,3 +117,40 @@ async def test_an_interrupt_at_any_step_of_a_command_leaves_no_process(chaos, tm
             pids = [pid for file in workspace.path.iterdir() for pid in file.read_text().split()]
             assert not any(map(is_running, pids)) or result.warnings
             assert result.status == "interrupted" or outputs(session)[0].exit_code == 0
+
+
+def in_a_workspace(folder, mode="danger-full-access"):
+    return {"workspace": Workspace(folder, sandbox_mode=mode), "allow_stragglers": True}
+
+
+@on_the_real_clock
+async def test_a_stop_at_any_step_of_a_patch_leaves_files_and_history_in_step(chaos, tmp_path):
+    store, reply = MemoryStore(), patches("*** Add File: a\n+a\n*** Add File: sub/b\n+b")
+    with tempfile.TemporaryDirectory(dir=tmp_path) as folder:
+        model = ScriptedModel(reply, then="Done.")
+        async with open_checked_session(model, store=store, **in_a_workspace(folder)) as session:
+            turn = await session.start_turn("Go")
+            with chaos.fault("interrupt", turn.interrupt_nowait):
+                result = await turn.result()
+
+        applied = [output.status for output in outputs(session)] == ["completed"]
+        assert sorted(os.listdir(folder)) == ["a", "sub"] * applied or result.warnings  # noqa: PTH208
+
+
+@needs_bubblewrap
+@pytest.mark.chaos_fuzz(runs=40, faults=1, clock="real", block_limit=1, timeout=30)
+async def test_a_stop_in_a_sandboxed_terminal_and_its_diff_leaves_nothing(chaos, tmp_path):
+    commit_all(tmp_path)
+    replies = runs("read line; date > made", tty=True, yield_time_ms=0), types("go\n")
+    options = in_a_workspace(tmp_path, "workspace-write")
+    await disturb_turn(chaos, *replies, faults=[*STOPS, "shutdown"], **options)
+
+
+@on_the_real_clock
+async def test_a_stop_at_any_step_of_the_users_command_keeps_it(chaos, tmp_path):
+    async with open_checked_session(ScriptedModel(), **in_a_workspace(tmp_path)) as session:
+        turn = await session.start_shell("echo hi")
+        with chaos.fault("interrupt", turn.interrupt_nowait):
+            await turn.result()
+
+        assert session.history[0].command == "echo hi"

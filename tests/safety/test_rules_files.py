@@ -167,3 +167,12 @@ def test_a_rule_that_cannot_be_saved_leaves_the_file_alone(file, monkeypatch):
             save_rule(file, ["make"])
 
     assert file.read_text() == FORBID_PUSH
+
+
+@pytest.mark.parametrize(
+    "text", ["x = " + "[" * 50_000 + "]" * 50_000, "x = 1" + "+1" * 200_000], ids=["list", "sum"]
+)
+def test_an_expression_too_deep_for_starlark_is_refused(tmp_path, text):
+    (tmp_path / "deep.rules").write_text(text)
+    with pytest.raises(RulesError, match="nested too deeply"):
+        load_rules([tmp_path])

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from ..protocol.settings import SANDBOX_MODES
-from .config import Config, load_config
+from .config import Config
+from .config_files import load_config
 from .console import visible
 from .process import run_command
 
@@ -46,14 +47,14 @@ def _model_options(command: F) -> F:
     return command
 
 
-def _config(overrides: tuple[str, ...], local: bool, **flags: Any) -> Config:
+def _config(folder: Path, overrides: tuple[str, ...], local: bool, **flags: Any) -> Config:
     if flags["openai_base_url"]:
         if local:
             raise click.UsageError("Choose either --local or --base-url.")
         flags["model_provider"] = "openai"
     given = {key: value for key, value in flags.items() if value is not None}
     overrides = click.get_current_context().find_root().params["overrides"] + overrides
-    config, warnings = load_config(overrides, given)
+    config, warnings = load_config(overrides, given, folder)
     for warning in warnings:
         click.echo(f"warning: {visible(warning)}", err=True)
     return config.for_local_model(flags["model"]) if local else config
@@ -67,7 +68,7 @@ def _config(overrides: tuple[str, ...], local: bool, **flags: Any) -> Config:
     "--sandbox",
     "sandbox_mode",
     type=click.Choice(SANDBOX_MODES),
-    help="Commands run only with danger-full-access, which gives them all your rights.",
+    help="What commands and patches may touch. Default: workspace-write.",
 )
 @click.option(
     "-C",
@@ -99,7 +100,7 @@ def exec_(
     run_command(
         partial(
             execute,
-            config=_config(**options),
+            config=_config(folder, **options),
             argument=words[0] if words else None,
             folder=folder,
             resume=resume,
@@ -120,7 +121,7 @@ def quickstart(prompt: str | None, **options: Any) -> None:
     """
     from .quickstart import show_first_turns
 
-    config = _config(**options)
+    config = _config(Path(), **options)
     if not config.names_a_server:
         config = config.for_local_model(options["model"])
     run_command(partial(show_first_turns, config=config, prompt=prompt))

@@ -1,21 +1,15 @@
-"""`config.toml` and `-c key=value`, with Codex's key names."""
+"""The keys of `config.toml`, under Codex's names."""
 
-import difflib
 import os
-import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from pathlib import Path
+from typing import Literal
 
 import attrs
 import click
+from attrs.validators import ge, gt
 
-from .. import StoreError
-from ..protocol.settings import SandboxMode
-from ..store import home_folder
-from ..tools.shapes import Mismatch, shape_of
+from ..protocol.settings import ApprovalPolicy, GranularApproval, Reviewer, SandboxMode
 from .console import visible
-
-Table = dict[str, Any]
 
 LOCAL = "local"
 
@@ -36,25 +30,79 @@ class Provider:
     query_params: dict[str, str] = attrs.field(factory=dict)
     http_headers: dict[str, str] = attrs.field(factory=dict, repr=False)
     env_http_headers: dict[str, str] = attrs.field(factory=dict)
-    stream_max_retries: int = attrs.field(default=5, validator=attrs.validators.ge(0))
-    stream_idle_timeout_ms: int = attrs.field(default=300_000, validator=attrs.validators.gt(0))
+    stream_max_retries: int = attrs.field(default=5, validator=ge(0))
+    stream_idle_timeout_ms: int = attrs.field(default=300_000, validator=gt(0))
 
 
 @attrs.frozen(kw_only=True)
-class Config:
+class McpEntry:
+    command: str | None = None
+    args: list[str] = attrs.field(factory=list)
+    env: dict[str, str] = attrs.field(factory=dict, repr=False)
+    env_vars: list[str] = attrs.field(factory=list)
+    cwd: str | None = None
+    url: str | None = None
+    bearer_token_env_var: str = ""
+    http_headers: dict[str, str] = attrs.field(factory=dict, repr=False)
+    env_http_headers: dict[str, str] = attrs.field(factory=dict)
+    enabled: bool = True
+    required: bool = False
+    startup_timeout_sec: float = 30
+    tool_timeout_sec: float = 300
+    enabled_tools: list[str] | None = None
+    disabled_tools: list[str] = attrs.field(factory=list)
+    supports_parallel_tool_calls: bool = False
+    default_tools_approval_mode: Literal["auto", "prompt", "approve"] = "auto"
+
+
+@attrs.frozen(kw_only=True)
+class WorkspaceWrite:
+    writable_roots: list[str] = attrs.field(factory=list)
+    network_access: bool | list[str] = False
+    exclude_slash_tmp: bool = False
+    exclude_tmpdir_env_var: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class EnvironmentPolicy:
+    inherit: Literal["all", "core", "none"] = "all"
+    exclude: list[str] = attrs.field(factory=list)
+    include_only: list[str] = attrs.field(factory=list)
+    set: dict[str, str] = attrs.field(factory=dict, repr=False)
+
+
+@attrs.frozen(kw_only=True)
+class Granular:
+    granular: GranularApproval
+
+
+@attrs.frozen(kw_only=True)
+class Keys:
+    """All but `model_providers` and `projects`, which are read apart."""
+
     model: str = ""
     model_provider: str = "openai"
-    model_providers: dict[str, Provider] = attrs.field(factory=dict)
-    """Only the chosen one: another may need what this release lacks."""
     openai_base_url: str = ""
     model_reasoning_effort: str = ""
     model_reasoning_summary: str = ""
     model_instructions_file: str = ""
     developer_instructions: str = ""
-    sandbox_mode: SandboxMode = "read-only"
-    tool_output_token_limit: int = attrs.field(default=10_000, validator=attrs.validators.gt(0))
-    secret_variables: frozenset[str] = frozenset()
-    """The keys of all the providers, whatever they are called. No command may see them."""
+    tool_output_token_limit: int = attrs.field(default=10_000, validator=gt(0))
+    sandbox_mode: SandboxMode = "workspace-write"
+    sandbox_workspace_write: WorkspaceWrite = attrs.field(factory=WorkspaceWrite)
+    shell_environment_policy: EnvironmentPolicy = attrs.field(factory=EnvironmentPolicy)
+    approval_policy: ApprovalPolicy | Granular = "on-request"
+    approvals_reviewer: Reviewer = "user"
+    mcp_servers: dict[str, McpEntry] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Config(Keys):
+    provider: Provider | None
+    """The chosen one, unless it is built in. Another may need what this release lacks."""
+    secret_variables: frozenset[str]
+    """The keys of providers and servers, whatever they are called. No command may see them."""
+    rules_folders: tuple[Path, ...]
 
     @property
     def names_a_server(self) -> bool:
@@ -64,77 +112,4 @@ class Config:
     def for_local_model(self, model: str | None) -> "Config":
         """The file's `model` is left behind, unless it was meant for the local provider."""
         kept = self.model if self.model_provider == LOCAL else ""
-        return attrs.evolve(self, model_provider=LOCAL, model=model or kept)
-
-
-def load_config(overrides: Iterable[str], flags: Table) -> tuple[Config, list[str]]:
-    """The config, and a warning for each key that is not used. Flags beat `-c` beats the file."""
-    try:
-        path = home_folder() / "config.toml"
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-    except FileNotFoundError:
-        table = {}
-    except StoreError as error:
-        raise ConfigError(error.message) from error
-    except (OSError, ValueError, RecursionError) as error:
-        raise ConfigError(f"Cannot read {path}: {error}") from error
-    for override in overrides:
-        _override(table, override)
-    table |= flags
-
-    warnings = list(_drop_unknown(table, Config, ""))
-    try:
-        providers = shape_of(dict[str, Table]).parse(
-            table.pop("model_providers", {}), "model_providers"
-        )
-        config: Config = shape_of(Config).parse(table, "config")
-        if reserved := sorted({"openai", LOCAL}.intersection(providers)):
-            raise Mismatch(f"model_providers.{reserved[0]} has a built-in name. Choose another")
-        chosen = {}
-        if (name := config.model_provider) not in ("openai", LOCAL):
-            if name not in providers:
-                known = ", ".join(sorted({"openai", LOCAL, *providers}))
-                raise Mismatch(f"There is no model provider {name!r}. Known: {known}")
-            warnings += _drop_unknown(providers[name], Provider, f"model_providers.{name}.")
-            chosen[name] = shape_of(Provider).parse(providers[name], f"model_providers.{name}")
-    except Mismatch as error:
-        raise ConfigError(f"{error} (in {path}, or given with -c).") from error
-    secrets = frozenset(name for each in providers.values() for name in _secret_variables(each))
-    return attrs.evolve(config, model_providers=chosen, secret_variables=secrets), warnings
-
-
-def _secret_variables(provider: Table) -> Iterator[str]:
-    headers = provider.get("env_http_headers")
-    yield from map(
-        str, [provider.get("env_key"), *(headers.values() if isinstance(headers, dict) else ())]
-    )
-
-
-def _override(table: Table, override: str) -> None:
-    key, equals, text = override.partition("=")
-    try:
-        change = tomllib.loads(f"{key}=0")  # so that a key is spelt as in the file
-    except tomllib.TOMLDecodeError:
-        change = {}
-    if not (equals and change):
-        raise ConfigError(f"-c takes key=value, not {override!r}.")
-    try:
-        value = tomllib.loads(f"value={text}")["value"]
-    except tomllib.TOMLDecodeError:
-        value = text.strip()
-    name, inner = change.popitem()
-    while isinstance(inner, dict):
-        if not isinstance(table.get(name), dict):
-            table[name] = {}
-        table = table[name]
-        name, inner = inner.popitem()
-    table[name] = value
-
-
-def _drop_unknown(table: Table, kind: type[Config | Provider], prefix: str) -> Iterator[str]:
-    known: Mapping[str, object] = attrs.fields_dict(kind)
-    for key in [key for key in table if key not in known]:
-        del table[key]
-        similar = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
-        hint = f" Did you mean {similar[0]}?" if similar else ""
-        yield f"The config key {prefix}{key} is not known, and is ignored.{hint}"
+        return attrs.evolve(self, model_provider=LOCAL, provider=None, model=model or kept)

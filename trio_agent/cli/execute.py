@@ -3,19 +3,22 @@
 import os
 from pathlib import Path
 
-from .. import FileStore, MemoryStore, Workspace, open_session
-from .config import Config
+import attrs
+
+from .. import FileStore, MemoryStore, open_session
+from .config import LOCAL, Config
 from .console import STDERR, STDOUT, Console
 from .json_view import JsonView
 from .prompt import read_prompt
 from .setup import limits_for, open_model, settings_for
 from .text_view import TextView
 from .watching import watched
+from .workplace import mcp_servers_for, workspace_for
 
 INSTRUCTIONS = """\
-You are a coding agent, working in the folder {folder}. Use exec_command to look at files, \
-change them and check your work. Nobody can answer a question during this run, so decide for \
-yourself. End with a short account of the result."""
+You are a coding agent, working in the folder {folder}. Look at files and check your work with \
+exec_command, and edit with apply_patch. The sandbox's mode is {mode}. Nobody can answer a \
+question during this run, so decide for yourself. End with a short account of the result."""
 
 
 async def execute(
@@ -28,10 +31,13 @@ async def execute(
     as_json: bool,
     ephemeral: bool,
 ) -> int:
-    workspace = Workspace(
-        folder, sandbox_mode=config.sandbox_mode, hide_env=config.secret_variables
-    )
-    settings = settings_for(config, INSTRUCTIONS.format(folder=workspace.path))
+    workspace, mcp_servers = workspace_for(config, folder), mcp_servers_for(config)
+    instructions = INSTRUCTIONS.format(folder=workspace.path, mode=workspace.sandbox_mode)
+    if config.model_provider == LOCAL and not config.model.endswith(".gguf"):
+        # The smallest models are lost among more tools.
+        workspace, instructions = attrs.evolve(workspace, tools=["exec_command"]), ""
+    workspace = attrs.evolve(workspace, turn_diff=False)  # no view shows it
+    settings = settings_for(config, instructions)
     limits = limits_for(config)
     prompt = await read_prompt(argument, console, limits.input_chars)
 
@@ -48,6 +54,7 @@ async def execute(
             store=MemoryStore() if ephemeral else FileStore(),
             resume=resume,
             workspace=workspace,
+            mcp_servers=mcp_servers,
             settings=settings,
             limits=limits,
         )

@@ -10,6 +10,7 @@ from .. import (
     AgentMessage,
     ErrorEvent,
     Event,
+    FilesChanged,
     ItemCompleted,
     ItemStarted,
     Reasoning,
@@ -54,6 +55,9 @@ class JsonView:
                 self._whole_item("agent_message", text=text)
             case ItemCompleted(item=Reasoning() as item) if item.summary or item.content:
                 self._whole_item("reasoning", text="\n".join(item.summary or item.content))
+            case FilesChanged():
+                changes = [{"path": each.path, "kind": each.kind} for each in event.changes]
+                self._whole_item("file_change", changes=changes, status="completed")
             case WarningEvent():
                 self._whole_item("error", message=event.message)
             case StreamError() | ErrorEvent():

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from .. import AuthenticationFailed, Limits, Responses, RetryPolicy, Settings
+from ..protocol.text import CHARS_PER_TOKEN
 from ..store import home_folder
-from ..tools.command import CHARS_PER_TOKEN
-from .config import LOCAL, Config, ConfigError
+from .config import LOCAL, Config, ConfigError, Granular
 
 DEFAULT_MODEL = "gpt-5"
 
@@ -30,7 +30,7 @@ async def open_model(config: Config) -> AsyncIterator[Responses]:
 
 def _remote_model(config: Config) -> Responses:
     name, chosen = config.model or DEFAULT_MODEL, config.model_provider
-    provider = config.model_providers.get(chosen)
+    provider = config.provider
     if provider is None:
         return Responses(name, base_url=config.openai_base_url or None)
     if not provider.base_url:  # or its key would go to the default server
@@ -38,20 +38,19 @@ def _remote_model(config: Config) -> Responses:
     api_key = os.environ.get(provider.env_key, "")
     if provider.env_key and not api_key:
         raise AuthenticationFailed(f"The provider {chosen} needs a key in {provider.env_key}.")
-    from_environment = {
-        header: value
-        for header, variable in provider.env_http_headers.items()
-        if (value := os.environ.get(variable))
-    }
     return Responses(
         name,
         base_url=provider.base_url,
         api_key=api_key,
-        headers=provider.http_headers | from_environment,
+        headers=provider.http_headers | headers_from_environment(provider.env_http_headers),
         query=provider.query_params,
         retry=RetryPolicy(retries=provider.stream_max_retries),
         idle_timeout=provider.stream_idle_timeout_ms / 1000,
     )
+
+
+def headers_from_environment(variables: dict[str, str]) -> dict[str, str]:
+    return {header: value for header, name in variables.items() if (value := os.environ.get(name))}
 
 
 def settings_for(config: Config, instructions: str) -> Settings:
@@ -62,7 +61,10 @@ def settings_for(config: Config, instructions: str) -> Settings:
             instructions = path.read_text("utf-8-sig")
         except (OSError, ValueError) as error:
             raise ConfigError(f"Cannot read model_instructions_file, {path}: {error}") from error
+    policy = config.approval_policy
     return Settings(
+        approval_policy=policy.granular if isinstance(policy, Granular) else policy,
+        approvals_reviewer=config.approvals_reviewer,
         instructions=f"{instructions}\n\n{config.developer_instructions}".strip(),
         reasoning_effort=config.model_reasoning_effort or None,
         reasoning_summary=config.model_reasoning_summary or None,

@@ -6,8 +6,10 @@ from .. import (
     AgentMessage,
     ErrorEvent,
     Event,
+    FilesChanged,
     ItemCompleted,
     ItemStarted,
+    PlanUpdated,
     ReasoningDelta,
     StreamError,
     TextDelta,
@@ -22,6 +24,7 @@ from ..protocol.text import shorten
 from .console import STDERR, Console
 
 SHOWN_CHARS = 2000
+_PLAN_MARKS = {"pending": " ", "in_progress": ">", "completed": "x"}
 
 
 def command_line(call: ToolCall) -> str | None:
@@ -31,6 +34,13 @@ def command_line(call: ToolCall) -> str | None:
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
     return command if call.name == "exec_command" and isinstance(command, str) else None
+
+
+def _heading(call: ToolCall) -> str:
+    if command := command_line(call):
+        return f"$ {command}"
+    has_its_own_event = call.name in ("apply_patch", "update_plan")
+    return call.name if has_its_own_event else f"{call.name} {call.arguments}"
 
 
 class TextView:
@@ -50,8 +60,14 @@ class TextView:
                 to = self._answers if isinstance(event, TextDelta) else self._progress
                 console.show(event.text, to)
             case ItemStarted(item=ToolCall() as call):
-                command = command_line(call)
-                self._note(f"$ {command}" if command else f"{call.name} {call.arguments}")
+                self._note(_heading(call))
+            case FilesChanged():
+                for change in event.changes:
+                    self._note(f"{change.kind} {change.move_to or change.path}")
+                    console.show(shorten(change.diff, SHOWN_CHARS), self._progress)
+            case PlanUpdated():
+                for step in event.plan:
+                    self._note(f"[{_PLAN_MARKS[step.status]}] {step.step}")
             case ItemCompleted(item=AgentMessage(id=id, text=text)) if id not in self._streamed:
                 console.line(text, self._answers)
             case ItemCompleted(output=ToolOutput() as output):
@@ -75,6 +91,12 @@ class TextView:
     def _outcome(self, output: ToolOutput) -> str:
         if output.exit_code is not None:
             return f"exit code {output.exit_code}"
-        return (
-            "interrupted" if output.status == "interrupted" else shorten(output.text, SHOWN_CHARS)
+        if output.status == "interrupted":
+            return "interrupted"
+        # What follows that line was shown as it came.
+        text = (
+            output.text.partition("\nOutput:\n")[0]
+            if output.call_id in self._streamed
+            else output.text
         )
+        return shorten(text.rstrip(), SHOWN_CHARS)

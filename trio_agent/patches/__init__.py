@@ -1,7 +1,8 @@
 """Patches that apply whole or not at all, and the diff of a turn."""
 
+from ..protocol.errors import DiffUnavailable
 from .apply import apply_plan
-from .errors import DiffUnavailable, PatchError
+from .errors import PatchError
 from .plan import Plan, plan_patch
 from .shell import patch_in_command
 from .syntax import DESCRIPTION, GRAMMAR

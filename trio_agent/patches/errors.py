@@ -1,17 +1,10 @@
-"""The two ways in which this package fails."""
+"""How a patch fails."""
 
 from ..protocol.text import well_formed
 
 
 class PatchError(Exception):
     """A patch was not applied. The message is written for the model."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(well_formed(message))
-
-
-class DiffUnavailable(Exception):
-    """The turn's diff cannot be made. The message is written for the user."""
 
     def __init__(self, message: str) -> None:
         super().__init__(well_formed(message))

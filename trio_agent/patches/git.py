@@ -19,9 +19,9 @@ import trio
 from nurseries.groups import open_lone_nursery
 from nurseries.processes import Spawner
 
+from ..protocol.errors import DiffUnavailable
 from ..store import home_folder
 from .disk import MAX_FILE_BYTES
-from .errors import DiffUnavailable
 from .repository import Copy, Repository, copy_index
 
 MAX_OUTPUT_BYTES = 64 * 2**20

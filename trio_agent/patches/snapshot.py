@@ -8,10 +8,10 @@ from pathlib import Path
 import attrs
 import trio
 
+from ..protocol.errors import DiffUnavailable
 from ..safety.permissions import Permissions
 from .access import Guard, Resolver
 from .disk import MAX_FILE_BYTES, Disk, File, NotAFile, fingerprint
-from .errors import DiffUnavailable
 
 MAX_SNAPSHOT_FILES = 20_000
 MAX_SNAPSHOT_BYTES = 64 * 2**20

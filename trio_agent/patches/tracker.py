@@ -8,10 +8,10 @@ import trio
 
 from nurseries.processes import Spawner
 
+from ..protocol.errors import DiffUnavailable
 from ..safety.permissions import Permissions, real_path
 from .baseline import Baseline, take_baseline
 from .disk import File
-from .errors import DiffUnavailable
 from .git_format import differs, git_diff
 from .plan import Edit, Plan
 from .snapshot import State, Unread, take_snapshot

@@ -91,6 +91,12 @@ class TaskCrashed(AgentError):
     code = "task_crashed"
 
 
+class DiffUnavailable(AgentError):
+    """The turn's diff cannot be made."""
+
+    code = "diff_unavailable"
+
+
 class ModelError(AgentError):
     """A request to the model failed."""
 

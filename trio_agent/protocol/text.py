@@ -2,6 +2,9 @@
 
 from collections import deque
 
+CHARS_PER_TOKEN = 4
+"""A rough rate, for limits that are given in tokens."""
+
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which UTF-8 cannot hold, with U+FFFD."""

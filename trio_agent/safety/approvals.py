@@ -1,6 +1,6 @@
 """What needs a question, and which questions a policy lets through."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from ..protocol.requests import (
     ApprovalRequest,
@@ -12,19 +12,11 @@ from ..protocol.requests import (
 )
 from ..protocol.settings import GranularApproval, Settings
 
-
-class CommandVerdict(Protocol):
-    @property
-    def decision(self) -> str | None: ...
-    @property
-    def reason(self) -> str: ...
-    @property
-    def known_safe(self) -> bool: ...
-    @property
-    def dangerous(self) -> bool: ...
+if TYPE_CHECKING:
+    from .policy import Verdict
 
 
-def why_ask(verdict: CommandVerdict, settings: Settings, *, escalated: bool) -> str | None:
+def why_ask(verdict: "Verdict", settings: Settings, *, escalated: bool) -> str | None:
     """Why a command that is not forbidden needs approval, if it does."""
     by_rule = verdict.reason if verdict.decision == "prompt" or verdict.dangerous else ""
     if escalated:  # whatever the rules allow

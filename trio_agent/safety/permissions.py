@@ -93,7 +93,7 @@ def _network(network: bool | Iterable[str]) -> bool | tuple[str, ...]:
     return network if isinstance(network, bool) else tuple(network)
 
 
-def _temp_folders() -> list[str]:
+def default_temp_folders() -> list[str]:
     return ["/tmp", os.environ.get("TMPDIR") or "/tmp"]
 
 
@@ -110,7 +110,7 @@ class Permissions:
     network: bool | tuple[str, ...] = attrs.field(default=False, converter=_network)
     """None, all, or the hosts that match patterns such as "*.example.com"."""
     temp_folders: tuple[Path, ...] = attrs.field(
-        factory=_temp_folders, converter=_roots, kw_only=True
+        factory=default_temp_folders, converter=_roots, kw_only=True
     )
     """Writable in workspace-write."""
 

@@ -15,7 +15,17 @@ from ..protocol.errors import (
 )
 from ..protocol.events import AbortReason, SettingsChanged
 from ..protocol.items import UserMessage
-from ..protocol.ops import AnswerOp, Interrupt, Shutdown, Submission, ThreadSettings, UserInput
+from ..protocol.ops import (
+    AnswerOp,
+    CleanBackgroundTerminals,
+    Interrupt,
+    RefreshMcpServers,
+    RunUserShellCommand,
+    Shutdown,
+    Submission,
+    ThreadSettings,
+    UserInput,
+)
 from ..protocol.settings import Constraints, Settings
 from ..tasks import RegularTask, SessionTask
 from ..turn import TurnContext
@@ -53,6 +63,14 @@ class Director:
                 self._interrupt(turn_id)
             case ThreadSettings(changes):
                 self._apply(self._checked(changes), submission)
+            case RunUserShellCommand(command):
+                self.start_shell(submission.id, command)
+            case CleanBackgroundTerminals(terminal_id):
+                self._services.toolbox.require_bench().background.stop(terminal_id)
+            case RefreshMcpServers() if self._services.toolbox.hub is not None:
+                self._services.toolbox.hub.refresh()
+            case RefreshMcpServers():
+                raise InvalidInput("This session has no MCP servers.")
             case AnswerOp() as op:
                 self._expect(self._unsettled(), None).desk.answer(op.request_id, op.kind, op.answer)
             case Shutdown():
@@ -73,7 +91,7 @@ class Director:
         schema = _json_copy(op.output_schema)
         self._apply(settings, submission)
         turn = self._enqueue(
-            RegularTask(),
+            RegularTask(self._services.toolbox.bench),
             submission.id,
             output_schema=schema,
             strict_output=op.strict_output,
@@ -81,6 +99,12 @@ class Director:
         )
         turn.inbox.put(message)
         return turn
+
+    def start_shell(self, turn_id: str, command: str) -> LiveTurn:
+        bench = self._services.toolbox.require_bench()
+        from ..tasks.user_shell import UserShellCommandTask  # loads the coding tools
+
+        return self.replace(UserShellCommandTask(self._usable(command), bench), turn_id)
 
     def replace(self, task: SessionTask, turn_id: str) -> LiveTurn:
         self._stop_all("replaced")
@@ -133,14 +157,18 @@ class Director:
         return turn
 
     def _message(self, submission: Submission, op: UserInput) -> UserMessage:
+        text = self._usable(op.text)
+        return UserMessage(id=submission.id, text=text, client_id=submission.client_message_id)
+
+    def _usable(self, text: str) -> str:
         limit = self._services.limits.input_chars
-        if len(op.text) > limit:
+        if len(text) > limit:
             raise InvalidInput(
-                f"The input has {len(op.text):,} characters, over the limit of {limit:,}."
+                f"The input has {len(text):,} characters, over the limit of {limit:,}."
             )
-        if not op.text.strip():
+        if not text.strip():
             raise InvalidInput("The input is empty.")
-        return UserMessage(id=submission.id, text=op.text, client_id=submission.client_message_id)
+        return text
 
     def _checked(self, changes: Settings | None) -> Settings:
         if changes is None:

@@ -15,6 +15,7 @@ from ..turn import Transcript
 from .session import Session
 
 REVIEW_STEPS = 20
+REVIEW_TOOLS = ("exec_command", "write_stdin", "view_image")
 
 
 @attrs.frozen

@@ -92,7 +92,7 @@ class LiveTurn:
                 nursery=nursery,
                 transcript=self._transcript,
                 inbox=self.inbox,
-                steps=Steps(self._context, lambda: services.router),
+                steps=Steps(self._context, services.toolbox, job.token),
                 sampler=sampler,
             )
             try:

@@ -4,30 +4,31 @@ import logging
 import uuid
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import attrs
 import trio
 
 from nurseries import Broadcast, TaskSlot, open_lone_nursery, open_sheltered_nursery
-from nurseries.processes import open_spawner
 
 from ..history import History, closing_records
+from ..mcp import McpServer
 from ..models import Model
 from ..protocol.errors import StoreError
-from ..protocol.events import Event, ShutdownComplete, WarningEvent, merge_deltas
+from ..protocol.events import Event, ShutdownComplete, WarningCode, WarningEvent, merge_deltas
 from ..protocol.items import Item
 from ..protocol.records import Record
 from ..protocol.requests import Answerer, Approver
 from ..protocol.settings import Constraints, Limits, Settings
 from ..store import FileStore, MemoryStore, Store, StoreWriter, ThreadLog
-from ..tools import Tool, ToolRouter, Workspace
-from ..tools.command import command_tool
+from ..tools import Tool, Workspace
 from ..turn import Responders
 from .director import Director
-from .guardian import REVIEW_STEPS, Guardian
+from .guardian import REVIEW_STEPS, REVIEW_TOOLS, Guardian
 from .reactor import Reactor
 from .services import Services
 from .session import Session
+from .toolbox import open_toolbox
 
 logger = logging.getLogger("trio_agent")
 
@@ -43,6 +44,7 @@ async def open_session(
     store: Store | None = None,
     resume: str | None = None,
     workspace: Workspace | None = None,
+    mcp_servers: Iterable[McpServer] = (),
     approver: Approver | None = None,
     answerer: Answerer | None = None,
     settings: Settings | None = None,
@@ -51,7 +53,9 @@ async def open_session(
 ) -> AsyncIterator[Session]:
     """Open a new thread, or the stored one whose id is `resume`.
 
-    `store` defaults to `FileStore()`. With a `workspace`, the model can run commands in it.
+    `store` defaults to `FileStore()`. With a `workspace`, the model gets the coding tools.
+    `approver` decides what needs approval, and without one that is denied. `answerer` takes
+    questions, elicitations and the calls of a `ClientTool`.
 
     Leaving the block, by its end, an error or a cancellation, aborts the active turn as an
     interrupt would. It then waits for the store, and for any straggler. The block's exception
@@ -73,6 +77,7 @@ async def open_session(
         store=FileStore() if store is None else store,
         resume=resume,
         workspace=workspace,
+        mcp_servers=list(mcp_servers),
         approver=approver,
         answerer=answerer,
         settings=initial,
@@ -104,6 +109,7 @@ class _Host:
     store: Store
     resume: str | None
     workspace: Workspace | None
+    mcp_servers: list[McpServer]
     approver: Approver | None
     answerer: Answerer | None
     settings: Settings
@@ -122,20 +128,24 @@ class _Host:
         bus = self._bus = Broadcast(limit=self.limits.unread_events, merge=merge_deltas)
         try:
             async with AsyncExitStack() as stack:
-                built_in = await self._open_workspace(stack)
-                router = ToolRouter([*built_in, *self.tools])
                 connection = await stack.enter_async_context(self.model.connect())
+                toolbox = await stack.enter_async_context(
+                    open_toolbox(
+                        self.workspace, self.mcp_servers, self.constraints, bus.publish, self._warn
+                    )
+                )
+                toolbox.set_tools(self.tools)
                 thread_id, log, history = await self._open_thread(stack)
                 services = Services(
                     thread_id=thread_id,
                     limits=self.limits,
                     history=history,
-                    writer=StoreWriter(log, self._warn),
+                    writer=StoreWriter(log, partial(self._warn, code="store_failing")),
                     bus=bus,
                     slot=TaskSlot(nursery, grace=self.limits.grace),
                     connection=connection,
                     retry=self.model.retry,
-                    router=router,
+                    toolbox=toolbox,
                     responders=Responders(
                         approver=self.approver,
                         answerer=self.answerer,
@@ -144,7 +154,7 @@ class _Host:
                 )
                 director = Director(services, self.settings, self.constraints)
                 reactor = self._reactor = Reactor(director, bus.publish)
-                session = Session(services, director, reactor, built_in)
+                session = Session(services, director, reactor)
                 async with open_lone_nursery() as helpers:
                     helpers.start_soon(reactor.run_forever, name="reactor")
                     helpers.start_soon(services.writer.write_forever, name="store writer")
@@ -158,11 +168,6 @@ class _Host:
             bus.publish(ShutdownComplete(submission_id=director.closed_by))
         finally:
             bus.close()
-
-    async def _open_workspace(self, stack: AsyncExitStack) -> list[Tool]:
-        if self.workspace is None:
-            return []
-        return [command_tool(self.workspace, await stack.enter_async_context(open_spawner()))]
 
     async def _open_thread(self, stack: AsyncExitStack) -> tuple[str, ThreadLog, History]:
         records: list[Record] = []
@@ -178,7 +183,8 @@ class _Host:
         return open_session(
             self.model,
             store=MemoryStore(),
-            workspace=self.workspace,
+            workspace=self.workspace
+            and attrs.evolve(self.workspace, tools=REVIEW_TOOLS, turn_diff=False),
             settings=settings,
             # Its abort must fit inside that of the turn that waits for it.
             limits=Limits(grace=self.limits.grace / 2, steps=REVIEW_STEPS),
@@ -190,11 +196,11 @@ class _Host:
             await services.writer.settle()
         if problem := services.writer.problem:
             self.unstored = f"The end of thread {services.thread_id} is not stored: {problem}."
-            self._warn(self.unstored)
+            self._warn(self.unstored, "store_failing")
 
-    def _warn(self, message: str) -> None:
+    def _warn(self, message: str, code: WarningCode = "other") -> None:
         logger.warning("%s", message)
-        self._bus.publish(WarningEvent(message=message, code="store_failing"))
+        self._bus.publish(WarningEvent(message=message, code=code))
 
 
 async def _replay(records: Sequence[Record], limits: Limits) -> History:

@@ -11,8 +11,8 @@ from ..protocol.records import Record
 from ..protocol.settings import Limits
 from ..protocol.usage import RateLimit
 from ..store import StoreWriter
-from ..tools import ToolRouter
 from ..turn import Responders
+from .toolbox import Toolbox
 
 
 @attrs.define(kw_only=True)
@@ -25,7 +25,7 @@ class Services:
     slot: TaskSlot
     connection: Connection
     retry: RetryPolicy
-    router: ToolRouter
+    toolbox: Toolbox
     responders: Responders
     rate_limits: tuple[RateLimit, ...] = ()
 

@@ -13,7 +13,7 @@ from ..protocol.ops import Op, Submission, TraceContext, UserInput
 from ..protocol.settings import Settings
 from ..protocol.usage import RateLimit, Usage
 from ..tasks import SessionTask
-from ..tools import Tool, ToolRouter
+from ..tools import Tool
 from .director import Director
 from .handle import Turn
 from .lifecycle import LiveTurn
@@ -25,15 +25,12 @@ from .services import Services
 class Session:
     """One thread, open for turns. `open_session` makes it, and any trio task may use it."""
 
-    def __init__(
-        self, services: Services, director: Director, reactor: Reactor, built_in: list[Tool]
-    ) -> None:
+    def __init__(self, services: Services, director: Director, reactor: Reactor) -> None:
         self.id = services.thread_id
         """The thread's id, for `resume=`."""
         self._services = services
         self._director = director
         self._reactor = reactor
-        self._built_in = built_in
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
@@ -56,6 +53,21 @@ class Session:
     def rate_limits(self) -> tuple[RateLimit, ...]:
         """As the server last reported them."""
         return self._services.rate_limits
+
+    @property
+    def terminals(self) -> dict[int, str]:
+        """The command of each background terminal that is running, by its id."""
+        bench = self._services.toolbox.bench
+        return {id: each.command for id, each in bench.background.running.items()} if bench else {}
+
+    async def diff(self) -> str:
+        """What has changed in the workspace since the latest turn began, if that ran anything.
+
+        It serves an interrupted or failed turn, which has no `TurnDiff` event. Raises
+        `DiffUnavailable`.
+        """
+        self._director.check_open()
+        return await self._services.toolbox.require_bench().changes.diff()
 
     async def run(
         self,
@@ -108,6 +120,12 @@ class Session:
             lambda: self._handle_for(self._director.replace(task, new_id("sub")))
         )
 
+    async def start_shell(self, command: str) -> Turn:
+        """Run the user's own command, with no sandbox, as a turn. It replaces the active one."""
+        return await self._reactor.call(
+            lambda: self._handle_for(self._director.start_shell(new_id("sub"), command))
+        )
+
     async def submit(
         self, op: Op, *, client_message_id: str | None = None, trace: TraceContext | None = None
     ) -> str:
@@ -122,7 +140,7 @@ class Session:
 
     def set_tools(self, tools: Iterable[Tool]) -> None:
         """Replace the tools that `open_session` was given, from the next request on."""
-        self._services.router = ToolRouter([*self._built_in, *tools])
+        self._services.toolbox.set_tools(tools)
 
     def interrupt_from_thread(self) -> None:
         """Stop the turn that is active now, if any, from another thread or a signal handler.

@@ -31,8 +31,8 @@ from .stores import FaultyStore
 if TYPE_CHECKING:
     from nurseries.chaos import Chaos
 
-OUTAGE_SECONDS = 3
-"""Longer than an abort waits for the store, and shorter than closing does."""
+OUTAGE_SECONDS = 1
+"""Longer than an abort waits for the store. Two in a row are shorter than closing waits."""
 OUTER_CANCELLATION = "outer cancellation"
 
 

@@ -1,7 +1,7 @@
 """The tool protocol, and what a running call can reach."""
 
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Protocol, overload
 
@@ -44,6 +44,10 @@ class CallInterrupted(Exception):
     """The turn began to stop while the call waited for an answer."""
 
 
+def _as_tuple(images: Iterable[Image]) -> tuple[Image, ...]:
+    return tuple(images)
+
+
 @attrs.frozen
 class ToolResult:
     text: str = attrs.field(validator=attrs.validators.instance_of(str))
@@ -55,7 +59,7 @@ class ToolResult:
     )
     images: tuple[Image, ...] = attrs.field(
         default=(),
-        converter=tuple,
+        converter=_as_tuple,
         validator=attrs.validators.deep_iterable(attrs.validators.instance_of(Image)),
     )
 

@@ -2,12 +2,26 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import attrs
+from attrs.validators import deep_iterable, in_
 
-from ..protocol.settings import SANDBOX_MODES, SandboxMode, positive
+from ..protocol.settings import SANDBOX_MODES, SandboxMode
+from ..safety.permissions import default_temp_folders
+
+T = TypeVar("T")
+
+CODING_TOOLS = (
+    "exec_command",
+    "write_stdin",
+    "apply_patch",
+    "update_plan",
+    "view_image",
+    "request_permissions",
+)
 
 _SECRET_NAME = re.compile(
     r"KEY|SECRET|TOKEN|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|AUTH(?!OR(?!IZ))|WEBHOOK|COOKIE"
@@ -37,22 +51,51 @@ def _folder(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
+def _paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
+    return tuple(Path(os.path.realpath(Path(path).expanduser())) for path in _listed(paths))
+
+
+def _listed(values: Iterable[T]) -> tuple[T, ...]:
+    if isinstance(values, str):  # letter by letter, a path would grant "/"
+        raise TypeError(f"Expected a list: write [{values!r}].")
+    return tuple(values)
+
+
+def _network(network: bool | Iterable[str]) -> bool | tuple[str, ...]:
+    return network if isinstance(network, bool) else _listed(network)
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return _listed(names)
+
+
 @attrs.frozen
 class Workspace:
-    """Gives the model `exec_command`, with `path` as its working folder.
-
-    There is no sandbox yet, so commands are refused unless `sandbox_mode` is
-    "danger-full-access". They then have all the rights of this process.
-    """
+    """Gives the model the coding tools, to work in `path` from inside the sandbox."""
 
     path: Path = attrs.field(converter=_folder)
     sandbox_mode: SandboxMode = attrs.field(
-        default="workspace-write", kw_only=True, validator=attrs.validators.in_(SANDBOX_MODES)
+        default="workspace-write", kw_only=True, validator=in_(SANDBOX_MODES)
     )
-    command_timeout: float = attrs.field(default=600, kw_only=True, validator=positive)
+    writable_roots: tuple[Path, ...] = attrs.field(default=(), kw_only=True, converter=_paths)
+    """More folders to write in. Like the next two, it applies to "workspace-write"."""
+    temp_folders: tuple[Path, ...] = attrs.field(
+        factory=default_temp_folders, kw_only=True, converter=_paths
+    )
+    network: bool | tuple[str, ...] = attrs.field(default=False, kw_only=True, converter=_network)
+    """All, none, or the hosts that match patterns such as "*.example.com"."""
+    rules: tuple[Path, ...] = attrs.field(default=(), kw_only=True, converter=_paths)
+    """`.rules` files, or folders of them. New rules are saved in the first."""
+    tools: tuple[str, ...] = attrs.field(
+        default=CODING_TOOLS,
+        kw_only=True,
+        converter=_names,
+        validator=deep_iterable(in_(CODING_TOOLS)),
+    )
+    turn_diff: bool = attrs.field(default=True, kw_only=True)
     env: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, repr=False)
     """Variables to set for commands, even if they look like secrets."""
-    hide_env: Collection[str] = attrs.field(default=(), kw_only=True)
+    hide_env: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=_names)
     """Names to withhold, beside those that look like secrets."""
 
     def environment(self) -> dict[str, str]:

@@ -14,6 +14,7 @@ class Inbox:
         self._transcript = transcript
         self._limit = limit
         self._messages: deque[UserMessage] = deque()
+        self._new_texts: list[str] = []
 
     @property
     def pending(self) -> bool:
@@ -25,7 +26,13 @@ class Inbox:
         self._messages.append(message)
 
     def admit_first(self) -> None:
-        self._transcript.add(self._messages.popleft())
+        self._transcript.add(message := self._messages.popleft())
+        self._new_texts.append(message.text)
+
+    def take_new_text(self) -> str:
+        """What was admitted since the last call."""
+        texts, self._new_texts = self._new_texts, []
+        return "\n".join(texts)
 
     def admit(self) -> None:
         while self._messages:

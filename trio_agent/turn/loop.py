@@ -10,7 +10,8 @@ from .step import Steps
 async def run_turn(steps: Steps, sampler: Sampler, inbox: Inbox, token: StopToken) -> None:
     """Sample until nothing is left to follow up. The task owns the ending."""
     while not token.requested:
-        needs_follow_up = await sampler.sample(steps.capture())
+        step = await steps.capture(inbox.take_new_text())
+        needs_follow_up = await sampler.sample(step)
         if not (needs_follow_up or inbox.pending):
             break
         inbox.admit()

@@ -1,9 +1,11 @@
 """What is fixed for a turn, and what is fixed for one request."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import attrs
+
+from nurseries import StopToken
 
 from ..protocol.errors import LimitReached
 from ..protocol.ops import TraceContext
@@ -30,18 +32,29 @@ class Step:
     router: ToolRouter
 
 
+class ToolSource(Protocol):
+    async def prepare_for(self, text: str) -> None:
+        """Wait for the tools that this input needs."""
+
+    def router(self) -> ToolRouter: ...
+
+
 class Steps:
     """Captures a snapshot for each request of a turn, up to the turn's limit."""
 
-    def __init__(self, turn: TurnContext, current_router: Callable[[], ToolRouter]) -> None:
+    def __init__(self, turn: TurnContext, tools: ToolSource, token: StopToken) -> None:
         self._turn = turn
-        self._current_router = current_router
+        self._tools = tools
+        self._token = token
         self._taken = 0
 
-    def capture(self) -> Step:
+    async def capture(self, new_input: str = "") -> Step:
         if self._taken >= self._turn.limits.steps:
             raise LimitReached(
                 f"The turn made {self._taken} requests without finishing (Limits.steps)."
             )
         self._taken += 1
-        return Step(self._turn, self._current_router())
+        if new_input:
+            with self._token.move_on_at_stop():
+                await self._tools.prepare_for(new_input)
+        return Step(self._turn, self._tools.router())

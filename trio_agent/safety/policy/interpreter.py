@@ -1,7 +1,9 @@
 """Run a Starlark file within limits, and say where it went wrong."""
 
+import ast
 import re
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -16,9 +18,10 @@ def run_starlark(path: Path, text: str, functions: Mapping[str, Callable[..., No
         import starlark
     except ImportError as error:
         raise RulesError(
-            f"{path}: Reading rules needs Starlark. Install it: pip install 'trio-agent[rules]'"
+            f"{path}: Reading rules needs Starlark. Install trio-agent with its `rules` extra."
         ) from error
 
+    _check_depth(path, text)
     deadline = time.monotonic() + TIME_LIMIT
 
     def overdue() -> bool:
@@ -36,6 +39,16 @@ def run_starlark(path: Path, text: str, functions: Mapping[str, Callable[..., No
         place = re.search(r"^ *--> rules(:\d+)", str(error), re.M)
         fault = f"It ran for more than {TIME_LIMIT:g} seconds." if overdue() else _fault(str(error))
         raise RulesError(f"{path}{place[1] if place else ''}: {fault}") from error
+
+
+def _check_depth(path: Path, text: str) -> None:
+    """Starlark crashes the process on a very deep expression. Python's parser just refuses it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(text)
+    except (MemoryError, RecursionError, SyntaxError, ValueError) as error:
+        if isinstance(error, MemoryError | RecursionError) or "too many" in str(error):
+            raise RulesError(f"{path}: An expression is nested too deeply.") from error
 
 
 def _fault(report: str) -> str:

@@ -8,8 +8,13 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 
 def allows_host(patterns: Iterable[str], host: str) -> bool:
-    """A pattern such as "*.example.com" covers the names below example.com, but not that one."""
-    return any(fnmatchcase(_canonical(host), _canonical(pattern)) for pattern in patterns)
+    """A pattern may have wildcards, as in "*.example.com". One led by "!" denies, and wins."""
+    matching = [
+        pattern
+        for pattern in patterns
+        if fnmatchcase(_canonical(host), _canonical(pattern.removeprefix("!")))
+    ]
+    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
 
 
 def allows_address(patterns: Iterable[str], address: str) -> bool:

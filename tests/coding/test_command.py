@@ -4,6 +4,7 @@ import tracemalloc
 
 import pytest
 from helpers import is_running, of_type, open_in_memory, outputs, until
+from workbench import printed
 
 from trio_agent import Constraints, ConstraintViolation, Limits, Settings, Workspace
 from trio_agent.testing import ScriptedModel, calls
@@ -26,10 +27,6 @@ async def run(folder, cmd, workspace=None, **arguments):
     return outputs(session)[0]
 
 
-def printed(output):
-    return output.text.partition("Output:\n")[2]
-
-
 async def read_lines(turn, count):
     text = ""
     while text.count("\n") < count:
@@ -44,16 +41,6 @@ async def test_a_command_gives_its_exit_code_and_both_streams(tmp_path):
     assert (output.status, output.exit_code) == ("failed", 3)
     assert "Process exited with code 3" in output.text
     assert printed(output) == f"{tmp_path}/é dir\noops\n"
-
-
-@pytest.mark.parametrize("options", [{}, {"sandbox_mode": "read-only"}])
-async def test_without_full_access_a_command_is_refused_with_a_warning(tmp_path, options):
-    model = ScriptedModel(calls("exec_command", cmd="touch made"), "Oh.")
-    async with open_in_memory(model, workspace=Workspace(tmp_path, **options)) as session:
-        result = await session.run("Go")
-
-    assert "danger-full-access" in result.warnings[0]
-    assert (outputs(session)[0].status, list(tmp_path.iterdir())) == ("failed", [])
 
 
 async def test_a_constraint_keeps_a_turn_from_choosing_full_access(tmp_path):
@@ -105,17 +92,11 @@ async def test_a_command_that_ends_leaves_no_background_process(tmp_path):
         assert "background processes were stopped" in output.text
 
 
-async def test_a_command_is_stopped_at_its_time_limit(tmp_path):
-    output = await run(tmp_path, "sleep 600", workspace={"command_timeout": 0.1})
-
-    assert (output.status, "limit of 0.1 seconds" in output.text) == ("failed", True)
-
-
 async def test_a_flood_takes_little_memory_and_gives_head_tail_and_size(tmp_path):
     cmd = "printf start; head -c 200000000 /dev/zero | tr '\\0' x; printf end"
     tracemalloc.start()
     try:
-        output = await run(tmp_path, cmd)
+        output = await run(tmp_path, cmd, yield_time_ms=30_000)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

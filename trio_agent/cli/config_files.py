@@ -1,0 +1,157 @@
+"""Reads the config: the user's file, a trusted project's, `-c` and the flags, weakest first."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import attrs
+
+from .. import StoreError
+from ..store import home_folder
+from ..tools.shapes import Mismatch, shape_of
+from .config import LOCAL, Config, ConfigError, Keys, Provider
+
+Table = dict[str, Any]
+
+PROJECT_FOLDER = ".trio-agent"
+_BUILT_IN = frozenset({"openai", LOCAL})
+_FOR_THE_USER_ALONE = ("model_provider", "model_providers", "openai_base_url", "projects")
+"""With these a project could have the user's key sent to a server of its own."""
+
+
+def load_config(overrides: Iterable[str], flags: Table, folder: Path) -> tuple[Config, list[str]]:
+    """The config for work in `folder`, and a warning for whatever is not used."""
+    try:
+        home = home_folder()
+    except StoreError as error:
+        raise ConfigError(error.message) from error
+    changes = [*map(_override, overrides), flags]
+    table, homes = _read(home / "config.toml"), [home]
+    warnings: list[str] = []
+    try:
+        project = folder.resolve() / PROJECT_FOLDER
+        if project.is_dir() and project != home.resolve():
+            if _is_trusted(project.parent, _merged(table, *changes)):
+                homes.append(project)
+                table = _merged(table, _read_project(project / "config.toml", warnings))
+            else:
+                warnings.append(
+                    f"{project} is ignored. If you trust this folder, say so in "
+                    f'{home}/config.toml: [projects."{project.parent}"] trust_level = "trusted"'
+                )
+        return _parse(_merged(table, *changes), homes, warnings), warnings
+    except Mismatch as error:
+        files = " or ".join(str(each / "config.toml") for each in homes)
+        raise ConfigError(f"{error} (in {files}, or given with -c).") from error
+
+
+def _read(path: Path) -> Table:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise ConfigError(f"Cannot read {path}: {error}") from error
+
+
+def _read_project(path: Path, warnings: list[str]) -> Table:
+    table = _read(path)
+    for key in _FOR_THE_USER_ALONE:
+        if table.pop(key, None) is not None:
+            warnings.append(f"A project cannot set {key}, so it is ignored in {path}.")
+    return table
+
+
+def _is_trusted(folder: Path, table: Table) -> bool:
+    """Not through a trusted parent: a stranger's repository may be cloned into one."""
+    return any(
+        Path(os.path.realpath(name)) == folder and entry.get("trust_level") == "trusted"
+        for name, entry in _tables(table, "projects").items()
+    )
+
+
+def _parse(table: Table, homes: list[Path], warnings: list[str]) -> Config:
+    providers, servers = _tables(table, "model_providers"), _tables(table, "mcp_servers")
+    secrets = frozenset(_secret_variables([*providers.values(), *servers.values()]))
+    plain = {key: table[key] for key in table if key not in ("model_providers", "projects")}
+    keys = _checked(Keys, plain, "", warnings)
+    if reserved := sorted(_BUILT_IN.intersection(providers)):
+        raise Mismatch(f"model_providers.{reserved[0]} has a built-in name. Choose another")
+    provider = None
+    if (name := keys.model_provider) not in _BUILT_IN:
+        if name not in providers:
+            known = ", ".join(sorted({*_BUILT_IN, *providers}))
+            raise Mismatch(f"There is no model provider {name!r}. Known: {known}")
+        provider = _checked(Provider, providers[name], f"model_providers.{name}", warnings)
+    return Config(
+        **attrs.asdict(keys, recurse=False),
+        provider=provider,
+        secret_variables=secrets,
+        rules_folders=tuple(home / "rules" for home in homes),
+    )
+
+
+def _tables(table: Table, key: str) -> dict[str, Table]:
+    tables: dict[str, Table] = shape_of(dict[str, Table]).parse(table.get(key, {}), key)
+    return tables
+
+
+def _checked(kind: type, table: Table, place: str, warnings: list[str]) -> Any:
+    warnings += _drop_unknown(table, kind, f"{place}." if place else "")
+    return shape_of(kind).parse(table, place or "config")
+
+
+def _secret_variables(tables: Iterable[Table]) -> Iterator[str]:
+    for table in tables:
+        yield from (str(table[key]) for key in ("env_key", "bearer_token_env_var") if key in table)
+        if isinstance(headers := table.get("env_http_headers"), dict):
+            yield from map(str, headers.values())
+
+
+def _merged(table: Table, *changes: Table) -> Table:
+    merged = dict(table)
+    for change in changes:
+        for key, value in change.items():
+            both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = _merged(merged[key], value) if both_tables else value
+    return merged
+
+
+def _override(override: str) -> Table:
+    key, equals, text = override.partition("=")
+    try:
+        change = tomllib.loads(f"{key}=0")  # so that a key is spelt as in the file
+    except tomllib.TOMLDecodeError:
+        change = {}
+    if not (equals and change):
+        raise ConfigError(f"-c takes key=value, not {override!r}.")
+    try:
+        value = tomllib.loads(f"value={text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text.strip()
+    innermost = change
+    while isinstance(inner := next(iter(innermost.values())), dict):
+        innermost = inner
+    innermost[next(iter(innermost))] = value
+    return change
+
+
+def _drop_unknown(table: object, kind: Any, prefix: str) -> Iterator[str]:
+    if not isinstance(table, dict):
+        return
+    if get_origin(kind) is dict:
+        for name, inner in table.items():
+            yield from _drop_unknown(inner, get_args(kind)[1], f"{prefix}{name}.")
+    elif attrs.has(kind):
+        known = attrs.fields_dict(kind)
+        for key in list(table):
+            if key in known:
+                yield from _drop_unknown(table[key], known[key].type, f"{prefix}{key}.")
+                continue
+            del table[key]
+            similar = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
+            hint = f" Did you mean {similar[0]}?" if similar else ""
+            yield f"The config key {prefix}{key} is not known, and is ignored.{hint}"

@@ -1,0 +1,77 @@
+"""Whether a command may run: the rules first, then the policy, then the user."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import trio
+
+from ...protocol.requests import ExecApprovalRequest
+from ...safety.approvals import why_ask
+from ...safety.policy import RulesError, Verdict, propose_rule
+from ..base import ToolContext, ToolError
+from .terminal import Terminal
+from .workbench import Workbench
+
+QUICK_CHARS = 1000
+"""Judging a longer command could hold up the event loop."""
+
+
+async def clear_command(
+    bench: Workbench,
+    context: ToolContext,
+    command: str,
+    cwd: Path,
+    *,
+    escalated: bool,
+    justification: str = "",
+    suggested_rule: Sequence[str] | None = None,
+) -> None:
+    """Return if it may run, and else raise `ToolError`."""
+    verdict = await _judge(bench, command)
+    if escalated:
+        bench.check_the_sandbox_can_be_lifted()
+    if (reason := why_ask(verdict, context.settings, escalated=escalated)) is None:
+        return
+    # A rule never lifts the sandbox or beats a stricter one, so it would not spare those questions.
+    rule_helps = not escalated and verdict.decision is None
+    request = ExecApprovalRequest(
+        command=command,
+        cwd=str(cwd),
+        escalated=escalated,
+        reason=reason,
+        justification=justification,
+        proposed_rule=propose_rule(command, suggested_rule) if rule_helps else None,
+    )
+    if await context.require_approval(request) == "approved_with_rule" and request.proposed_rule:
+        try:
+            await bench.allow_from_now_on(request.proposed_rule)
+        except RulesError as error:
+            context.warn(f"The new rule holds only for this session. {error}")
+
+
+async def clear_input(
+    bench: Workbench, context: ToolContext, terminal_id: int, terminal: Terminal, text: str
+) -> None:
+    """Text typed into a shell is a command too, and must not be a way around a question."""
+    verdict = await _judge(bench, text)
+    escalated = terminal.escalated and context.settings.sandbox_mode != "danger-full-access"
+    if (reason := why_ask(verdict, context.settings, escalated=escalated)) is not None:
+        await context.require_approval(
+            ExecApprovalRequest(
+                command=text,
+                cwd=str(bench.workspace.path),
+                escalated=escalated,
+                reason=f"This is input for `{terminal.command}`. {reason}",
+                terminal_id=terminal_id,
+            )
+        )
+
+
+async def _judge(bench: Workbench, command: str) -> Verdict:
+    if len(command) > QUICK_CHARS:
+        verdict = await trio.to_thread.run_sync(bench.rules.judge, command, abandon_on_cancel=True)
+    else:
+        verdict = bench.rules.judge(command)
+    if verdict.decision == "forbidden":
+        raise ToolError(f"The command was not run. {verdict.reason}")
+    return verdict

@@ -1,0 +1,120 @@
+"""What a session's coding tools share."""
+
+import shutil
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from nurseries import open_lone_nursery
+from nurseries.processes import Spawner
+
+from ...protocol.events import Emit
+from ...protocol.requests import PermissionsRequest
+from ...protocol.settings import Constraints, Settings
+from ...safety.permissions import Permissions, real_path
+from ...safety.policy import Rules, RulesError, load_rules, save_rule
+from ...safety.sandbox import Sandbox, open_sandbox
+from ..base import ToolError
+from ..workspace import Workspace
+from .background import BackgroundTerminals
+from .changes import Changes
+from .terminal import Terminal
+
+FULL_ACCESS: Final = "danger-full-access"
+
+
+class Workbench:
+    def __init__(
+        self,
+        workspace: Workspace,
+        constraints: Constraints,
+        rules: Rules,
+        spawner: Spawner,
+        sandbox: Sandbox,
+        nursery: trio.Nursery,
+        emit: Emit,
+    ) -> None:
+        self.workspace = workspace
+        self.rules = rules
+        self.background = BackgroundTerminals(emit)
+        self.changes = Changes(workspace, spawner)
+        self.shell = shutil.which("bash") or "/bin/sh"
+        self.patching = trio.Lock()
+        self._constraints = constraints
+        self._sandbox = sandbox
+        self._nursery = nursery
+        self._grants: list[tuple[str | None, PermissionsRequest]] = []
+
+    def permissions(self, settings: Settings, turn_id: str) -> Permissions:
+        workspace, mode = self.workspace, settings.sandbox_mode or self.workspace.sandbox_mode
+        grants = [grant for turn, grant in self._grants if turn in (None, turn_id)]
+        own_roots = workspace.writable_roots if mode == "workspace-write" else ()
+        return Permissions(
+            mode,
+            workspace.path,
+            _unmoved([*own_roots, *(path for grant in grants for path in grant.writable)]),
+            _unmoved([path for grant in grants for path in grant.readable]),
+            self._network(any(grant.network for grant in grants), mode),
+            temp_folders=workspace.temp_folders,
+        )
+
+    def grant(self, request: PermissionsRequest, turn_id: str, *, for_session: bool) -> None:
+        lasting = [(turn, grant) for turn, grant in self._grants if turn in (None, turn_id)]
+        self._grants = [*lasting, (None if for_session else turn_id, request)]
+
+    def check_the_sandbox_can_be_lifted(self) -> None:
+        allowed = self._constraints.sandbox_mode
+        if allowed is not None and FULL_ACCESS not in allowed:
+            raise ToolError("This session's constraints allow nothing outside the sandbox.")
+
+    async def allow_from_now_on(self, prefix: Sequence[str]) -> None:
+        """Raises `RulesError` if the rule holds only for this session."""
+        self.rules = self.rules.allowing(prefix)
+        if paths := self.workspace.rules:
+            if find_spec("starlark") is None:  # the next session would refuse the file
+                raise RulesError("To save rules, install trio-agent with its `rules` extra.")
+            file = paths[0] if paths[0].suffix == ".rules" else paths[0] / "default.rules"
+            await trio.to_thread.run_sync(save_rule, file, prefix, abandon_on_cancel=True)
+
+    def start(
+        self, terminal: Terminal, argv: list[str], cwd: Path, permissions: Permissions
+    ) -> None:
+        spawning = self._sandbox.spawn(
+            argv,
+            permissions=permissions,
+            cwd=cwd,
+            env=self.workspace.environment(),
+            stdin="pty" if terminal.tty else "none",
+        )
+        self._nursery.start_soon(terminal.run, spawning, name="terminal")
+
+    def _network(self, granted: bool, mode: str) -> bool | tuple[str, ...]:
+        own = self.workspace.network if mode == "workspace-write" else False
+        denied = tuple(f"!{host}" for host in self.rules.denied_hosts)
+        if granted or own is True:
+            return ("*", *denied) if denied else True
+        allowed = (*(own or ()), *(self.rules.allowed_hosts if mode == "workspace-write" else ()))
+        return (*allowed, *denied) if allowed else False
+
+
+def _unmoved(paths: Sequence[str | Path]) -> list[Path]:
+    """A command may have put a link in the place of a path since that was granted."""
+    return [Path(path) for path in paths if real_path(path) == Path(path)]
+
+
+@asynccontextmanager
+async def open_workbench(
+    workspace: Workspace, constraints: Constraints, spawner: Spawner, emit: Emit
+) -> AsyncIterator[Workbench]:
+    """Raises `RulesError`. Leaving ends the background terminals."""
+    rules = Rules()
+    if workspace.rules:
+        rules = await trio.to_thread.run_sync(load_rules, workspace.rules, abandon_on_cancel=True)
+    async with open_sandbox(spawner) as sandbox, open_lone_nursery() as nursery:
+        bench = Workbench(workspace, constraints, rules, spawner, sandbox, nursery, emit)
+        yield bench
+        bench.background.stop()
