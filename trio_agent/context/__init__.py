@@ -1,0 +1,1 @@
+"""What the model is told about the project. See docs/context.md."""
