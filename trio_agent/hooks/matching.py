@@ -1,0 +1,21 @@
+"""Which tools, sources or triggers a hook is for."""
+
+import re
+
+_ALIASES = {"Bash": ("exec_command",), "apply_patch": ("Write", "Edit")}
+
+
+def compile_matcher(matcher: str | None) -> re.Pattern[str]:
+    if matcher is None or matcher in ("", "*"):
+        return re.compile("")
+    if not isinstance(matcher, str):
+        raise TypeError(f"The matcher must be a string, not {matcher!r}.")
+    only_names = re.fullmatch(r"[A-Za-z0-9_|]+", matcher)
+    try:
+        return re.compile(rf"\A(?:{matcher})\Z" if only_names else matcher)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"The matcher {matcher!r} is not a regular expression: {error}.") from None
+
+
+def matches(pattern: re.Pattern[str], subject: str | None) -> bool:
+    return subject is None or any(map(pattern.search, (subject, *_ALIASES.get(subject, ()))))
