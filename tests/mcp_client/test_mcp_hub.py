@@ -38,7 +38,7 @@ trio.run(main)
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (0, "")
-    assert "pip install 'trio-agent[mcp]'" in done.stdout
+    assert "with its `mcp` extra" in done.stdout
 
 
 async def test_a_server_that_hangs_at_start_holds_nothing_up_and_is_ended(fake, tmp_path):

@@ -101,7 +101,7 @@ def test_without_starlark_a_rule_can_be_saved_but_loading_is_an_error(file, monk
 
     save_rule(file, ["make"])
 
-    with pytest.raises(RulesError, match=r"trio-agent\[rules\]"):
+    with pytest.raises(RulesError, match="`rules` extra"):
         load_rules([file.parent])
 
 

@@ -38,7 +38,7 @@ async def _load_sdk() -> None:
         )
     except ImportError as error:
         raise McpUnavailable(
-            f"the MCP SDK cannot be loaded ({error}). Install it: pip install 'trio-agent[mcp]'"
+            f"the MCP SDK cannot be loaded ({error}). Install trio-agent with its `mcp` extra"
         ) from error
 
 

@@ -3,7 +3,6 @@
 import base64
 import json
 from collections.abc import Iterable
-from typing import Any
 
 from ..protocol.images import Image
 from ..protocol.items import ToolStatus
@@ -25,7 +24,7 @@ def resource_result(reply: Json) -> ToolResult:
 
 def _joined(parts: Iterable[str | Image], status: ToolStatus) -> ToolResult:
     lines: list[str] = []
-    images: list[Any] = []
+    images: list[Image] = []
     for part in parts:
         if isinstance(part, Image):
             images.append(part)
