@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -17,7 +17,6 @@ from ..models import Model
 from ..protocol.errors import StoreError
 from ..protocol.events import Event, ShutdownComplete, WarningCode, WarningEvent, merge_deltas
 from ..protocol.items import Item
-from ..protocol.records import Record
 from ..protocol.requests import Answerer, Approver
 from ..protocol.settings import Constraints, Limits, Settings
 from ..store import FileStore, MemoryStore, Store, StoreWriter, ThreadLog
@@ -31,8 +30,6 @@ from .session import Session
 from .toolbox import open_toolbox
 
 logger = logging.getLogger("trio_agent")
-
-RECORDS_PER_SLICE = 1000
 
 
 @asynccontextmanager
@@ -97,7 +94,9 @@ async def open_session(
 
 async def load_history(store: Store, thread_id: str) -> tuple[Item, ...]:
     """A stored thread's items, as `Session.history` gives them. The thread may be open."""
-    return (await _replay(await store.read(thread_id), Limits())).items
+    history = History(output_chars=Limits().tool_output_chars)
+    await store.replay(thread_id, history.apply)
+    return history.items
 
 
 @attrs.define(kw_only=True)
@@ -170,14 +169,14 @@ class _Host:
             bus.close()
 
     async def _open_thread(self, stack: AsyncExitStack) -> tuple[str, ThreadLog, History]:
-        records: list[Record] = []
+        history = History(output_chars=self.limits.tool_output_chars)
         if (thread_id := self.resume) is None:
             thread_id = str(uuid.uuid4())
             log = await self.store.create(thread_id)
         else:
-            log, records = await self.store.resume(thread_id)
+            log = await self.store.resume(thread_id, history.apply)
         stack.push_async_callback(log.aclose)
-        return thread_id, log, await _replay(records, self.limits)
+        return thread_id, log, history
 
     def _open_reviewer(self, settings: Settings) -> AbstractAsyncContextManager[Session]:
         return open_session(
@@ -201,12 +200,3 @@ class _Host:
     def _warn(self, message: str, code: WarningCode = "other") -> None:
         logger.warning("%s", message)
         self._bus.publish(WarningEvent(message=message, code=code))
-
-
-async def _replay(records: Sequence[Record], limits: Limits) -> History:
-    history = History(output_chars=limits.tool_output_chars)
-    for number, record in enumerate(records, 1):
-        history.apply(record)
-        if number % RECORDS_PER_SLICE == 0:
-            await trio.lowlevel.checkpoint()
-    return history

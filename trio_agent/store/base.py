@@ -1,6 +1,6 @@
 """What a session needs from a store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ..protocol.records import Record
@@ -26,8 +26,18 @@ class Store(Protocol):
     async def create(self, thread_id: str) -> ThreadLog:
         """Begin a new thread."""
 
-    async def resume(self, thread_id: str) -> tuple[ThreadLog, list[Record]]:
-        """Become a thread's writer. Raises `ThreadNotFound` or `ThreadBusy`."""
+    async def resume(self, thread_id: str, take: Callable[[Record], None]) -> ThreadLog:
+        """Become a thread's writer, and replay it. Raises `ThreadNotFound` or `ThreadBusy`."""
 
-    async def read(self, thread_id: str) -> list[Record]:
-        """A thread's records so far, even while it has a writer. Raises `ThreadNotFound`."""
+    async def replay(self, thread_id: str, take: Callable[[Record], None]) -> None:
+        """Give `take` each record so far, even while the thread has a writer.
+
+        Work in slices, so that a long thread neither fills memory nor holds up other sessions.
+        Raises `ThreadNotFound`.
+        """
+
+
+async def read_all(store: Store, thread_id: str) -> list[Record]:
+    records: list[Record] = []
+    await store.replay(thread_id, records.append)
+    return records

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,9 +17,11 @@ from ..protocol.errors import StoreError, ThreadBusy, ThreadNotFound
 from ..protocol.events import TerminalEvent
 from ..protocol.records import Record
 from . import jsonl
-from .base import ThreadLog
+from .base import ThreadLog, read_all
 
 T = TypeVar("T")
+
+BYTES_PER_SLICE = 128 * 2**10
 
 
 def home_folder() -> Path:
@@ -52,25 +55,38 @@ class FileStore:
 
     async def create(self, thread_id: str) -> ThreadLog:
         async with self._claim(thread_id, create=True) as log:
-            await log.continue_from(b"")
+            await log.write_header()
             return log
 
-    async def resume(self, thread_id: str) -> tuple[ThreadLog, list[Record]]:
+    async def resume(self, thread_id: str, take: Callable[[Record], None]) -> ThreadLog:
         async with self._claim(thread_id, create=False) as log:
-            data, records = await self._load(thread_id)
-            await log.continue_from(data)
-            return log, records
+            await log.continue_from(await self._decode(thread_id, take))
+            return log
+
+    async def replay(self, thread_id: str, take: Callable[[Record], None]) -> None:
+        await self._decode(thread_id, take)
 
     async def read(self, thread_id: str) -> list[Record]:
-        return (await self._load(thread_id))[1]
+        return await read_all(self, thread_id)
 
-    async def _load(self, thread_id: str) -> tuple[bytes, list[Record]]:
-        path = self.path(thread_id)
+    async def _decode(self, thread_id: str, take: Callable[[Record], None]) -> jsonl.Decoder:
+        decoder = jsonl.Decoder(str(self.path(thread_id)), take)
+        at_end = False
+        while not (at_end or decoder.mid_line):
+            lines = await _in_thread(lambda: self._read_slice(thread_id, decoder.size))
+            at_end = sum(map(len, lines)) < BYTES_PER_SLICE
+            for line in lines:
+                decoder.feed(line)
+        return decoder
+
+    def _read_slice(self, thread_id: str, offset: int) -> list[bytes]:
+        """Each slice opens the file anew, so that a cancelled reader has nothing to close."""
         try:
-            data = await _in_thread(path.read_bytes)
+            with self.path(thread_id).open("rb") as file:
+                file.seek(offset)
+                return BytesIO(file.read(BYTES_PER_SLICE) + file.readline()).readlines()
         except OSError as error:
             raise self._translate(error, thread_id) from error
-        return data, await jsonl.decode(data, str(path))
 
     @asynccontextmanager
     async def _claim(self, thread_id: str, *, create: bool) -> AsyncIterator["_FileLog"]:
@@ -123,13 +139,15 @@ class _FileLog:
         finally:
             os.close(descriptor)
 
-    async def continue_from(self, data: bytes) -> None:
-        """Get ready to append to a file that holds `data`."""
-        self._size = jsonl.whole_length(data)
-        self._torn = self._size < len(data)
-        if data.find(b"{", 0, self._size) < 0:
-            await self._append(lambda: jsonl.header(self._path.stem, time.time()))
-        elif not data.endswith(b"\n", 0, self._size):
+    async def write_header(self) -> None:
+        await self._append(lambda: jsonl.header(self._path.stem, time.time()))
+
+    async def continue_from(self, decoded: jsonl.Decoder) -> None:
+        """Get ready to append to a file that has been read to its end."""
+        self._size, self._torn = decoded.size, decoded.torn
+        if not decoded.has_header:
+            await self.write_header()
+        elif decoded.mid_line and not decoded.torn:
             await self._append(lambda: b"\n")
 
     async def append(self, records: Sequence[Record]) -> None:

@@ -1,18 +1,15 @@
 """The file format of a thread: a header line, then one record a line."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable
-from io import BytesIO
+from collections.abc import Callable, Iterable
 
 import orjson
-import trio
 
 from ..protocol.codec import record_from_json, to_json
 from ..protocol.errors import ThreadUnreadable, explain
 from ..protocol.records import Record
 
 FORMAT_VERSION = 1
-BYTES_PER_SLICE = 64 * 2**10
 
 
 def header(thread_id: str, created_at: float) -> bytes:
@@ -26,43 +23,52 @@ def encode(records: Iterable[Record]) -> bytes:
     )
 
 
-def whole_length(data: bytes) -> int:
-    """The length of `data` without a last line that a crash tore."""
-    end = data.rfind(b"\n") + 1
-    try:
-        orjson.loads(data[end:].removeprefix(BOM_UTF8))
-    except orjson.JSONDecodeError:
-        if b"\r" not in data[end:].rstrip():  # or it is many lines, saved with other line ends
-            return end
-    return len(data)  # it lacks only its line break, or is damaged in some other way
+class Decoder:
+    """Takes a file a line at a time, and keeps what a writer needs in order to go on."""
 
+    def __init__(self, source: str, take: Callable[[Record], None]) -> None:
+        self._source = source
+        self._take = take
+        self._line_number = 0
+        self.has_header = False
+        self.size = 0
+        """The bytes so far, without a last line that a crash tore."""
+        self.torn = False
+        self.mid_line = False
+        """The last line lacked its line break, so nothing follows it."""
 
-async def decode(data: bytes, source: str) -> list[Record]:
-    """Parse in slices, so that a long thread does not hold up other sessions."""
-    records = []
-    has_header = False
-    end, offset, slice_end = whole_length(data), 0, 0
-    for number, line in enumerate(BytesIO(data), 1):
-        if (offset := offset + len(line)) > end:
-            break
-        if offset > slice_end:
-            slice_end = offset + BYTES_PER_SLICE
-            await trio.lowlevel.checkpoint()
-        if not (line := line.removeprefix(BOM_UTF8).strip()):
-            continue
+    def feed(self, line: bytes) -> None:
+        self._line_number += 1
+        if not line.endswith(b"\n"):
+            self.mid_line, self.torn = True, _is_torn(line)
+            if self.torn:
+                return
+        self.size += len(line)
+        if (line := line.removeprefix(BOM_UTF8).strip()) and (record := self._parse(line)):
+            self._take(record)
+
+    def _parse(self, line: bytes) -> Record | None:
         try:
             fields = orjson.loads(line)
-            if has_header:
-                records.append(record_from_json(fields))
-            elif fields["format"] != FORMAT_VERSION:
+            if self.has_header:
+                return record_from_json(fields)
+            if fields["format"] != FORMAT_VERSION:
                 raise ThreadUnreadable(
-                    f"{source} has format {fields['format']}, and this release of trio-agent "
+                    f"{self._source} has format {fields['format']}, and this release of trio-agent "
                     f"reads format {FORMAT_VERSION}. Upgrade trio-agent to open it."
                 )
-            has_header = True
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ThreadUnreadable(
-                f"Line {number} of {source} is not a record ({explain(error)}). "
+                f"Line {self._line_number} of {self._source} is not a record ({explain(error)}). "
                 "The file was left as it is."
             ) from error
-    return records
+        self.has_header = True
+        return None
+
+
+def _is_torn(last_line: bytes) -> bool:
+    try:
+        orjson.loads(last_line.removeprefix(BOM_UTF8))
+    except orjson.JSONDecodeError:
+        return b"\r" not in last_line.rstrip()  # or it is many lines, saved with other line ends
+    return False

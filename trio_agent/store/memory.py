@@ -1,12 +1,14 @@
 """Threads that last as long as the store object does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 
 from ..protocol.errors import StoreError, ThreadBusy, ThreadNotFound
 from ..protocol.records import Record
-from .base import ThreadLog
+from .base import ThreadLog, read_all
+
+RECORDS_PER_SLICE = 1000
 
 
 class MemoryStore:
@@ -23,17 +25,37 @@ class MemoryStore:
         self._threads[thread_id] = []
         return _MemoryLog(self, thread_id)
 
-    async def resume(self, thread_id: str) -> tuple[ThreadLog, list[Record]]:
-        records = await self.read(thread_id)
+    async def resume(self, thread_id: str, take: Callable[[Record], None]) -> ThreadLog:
+        await trio.lowlevel.checkpoint()
+        records = self._find(thread_id)
         if thread_id in self._open:
             raise ThreadBusy(f"Thread {thread_id} is open in another session. Close that first.")
-        return _MemoryLog(self, thread_id), records
+        log = _MemoryLog(self, thread_id)
+        try:
+            await _hand_over(records, take)
+        except BaseException:
+            self._open.discard(thread_id)
+            raise
+        return log
+
+    async def replay(self, thread_id: str, take: Callable[[Record], None]) -> None:
+        await trio.lowlevel.checkpoint()
+        await _hand_over(self._find(thread_id), take)
 
     async def read(self, thread_id: str) -> list[Record]:
-        await trio.lowlevel.checkpoint()
+        return await read_all(self, thread_id)
+
+    def _find(self, thread_id: str) -> list[Record]:
         if thread_id not in self._threads:
             raise ThreadNotFound(f"This MemoryStore has no thread {thread_id}.")
-        return list(self._threads[thread_id])
+        return self._threads[thread_id]
+
+
+async def _hand_over(records: list[Record], take: Callable[[Record], None]) -> None:
+    for number, record in enumerate(records.copy(), 1):
+        take(record)
+        if number % RECORDS_PER_SLICE == 0:
+            await trio.lowlevel.checkpoint()
 
 
 class _MemoryLog:

@@ -22,6 +22,7 @@ from .. import (
     open_session,
 )
 from ..protocol.events import TerminalEvent
+from ..store import read_all
 from .evidence import Evidence
 from .promises import PromiseBroken, check
 from .scripted import PROBE
@@ -90,7 +91,7 @@ async def _watch(
     events: Subscription[Event], seen: Evidence, store: Store, thread_id: str, nursery: trio.Nursery
 ) -> None:
     async def reload(turn_id: str) -> None:
-        records = await store.read(thread_id)
+        records = await read_all(store, thread_id)
         if not any(isinstance(each, TerminalEvent) and each.turn_id == turn_id for each in records):
             seen.unstored_turns.append(turn_id)
 

@@ -2,13 +2,13 @@
 
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import trio
 
 from ..protocol.records import Record
-from ..store import MemoryStore, Store, ThreadLog
+from ..store import MemoryStore, Store, ThreadLog, read_all
 
 
 class FaultyStore:
@@ -37,12 +37,14 @@ class FaultyStore:
     async def create(self, thread_id: str) -> ThreadLog:
         return _FaultyLog(self, await self._store.create(thread_id))
 
-    async def resume(self, thread_id: str) -> tuple[ThreadLog, list[Record]]:
-        log, records = await self._store.resume(thread_id)
-        return _FaultyLog(self, log), records
+    async def resume(self, thread_id: str, take: Callable[[Record], None]) -> ThreadLog:
+        return _FaultyLog(self, await self._store.resume(thread_id, take))
+
+    async def replay(self, thread_id: str, take: Callable[[Record], None]) -> None:
+        await self._store.replay(thread_id, take)
 
     async def read(self, thread_id: str) -> list[Record]:
-        return await self._store.read(thread_id)
+        return await read_all(self, thread_id)
 
     async def _before_a_write(self) -> None:
         if self._delay:
