@@ -23,16 +23,17 @@ _JSON_TYPES: dict[type, str] = {str: "a string", bool: "true or false", dict: "a
 
 def read_reply(hook: Hook, reply: Reply) -> Outcome:
     """Raises `HookFailed` if the reply is a failure, or makes no sense for the event."""
-    complaint = reply.stderr.strip()
+    complaint = reply.stderr.text(TEXT_LIMIT).strip()
     if reply.status == _BLOCK_STATUS and complaint and hook.event in BLOCKABLE:
-        return Outcome(blocked=True, reasons=_texts(complaint))
+        return Outcome(blocked=True, reasons=(complaint,))
     if reply.status:
         ending = "exited with status" if reply.status > 0 else "was killed by signal"
         raise HookFailed(f"it {ending} {abs(reply.status)}: {complaint}".removesuffix(": "))
-    output = reply.stdout.removeprefix("\ufeff").strip()
+    output = reply.stdout.text().removeprefix("\ufeff").strip()
     if not output.startswith("{"):
-        return Outcome(context=_texts(output) if hook.event in _PLAIN_TEXT_IS_CONTEXT else ())
-    if reply.stdout_size > OUTPUT_LIMIT:
+        text = reply.stdout.text(TEXT_LIMIT).strip()
+        return Outcome(context=(text,) if text and hook.event in _PLAIN_TEXT_IS_CONTEXT else ())
+    if reply.stdout.size > OUTPUT_LIMIT:
         raise HookFailed(f"its JSON is over {OUTPUT_LIMIT:,} characters")
     try:
         return _read_answer(hook, _Fields(orjson.loads(output)))

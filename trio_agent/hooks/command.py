@@ -27,8 +27,7 @@ async def run_command(
         nursery.start_soon(stderr.follow, tree.receive_stderr)
         status = await tree.wait()
         nursery.cancel_scope.cancel()
-    output, errors = stdout.finish(tree.drain_output()), stderr.finish(tree.drain_stderr())
-    return Reply(output.text(), errors.text(), status, output.size)
+    return Reply(stdout.finish(tree.drain_output()), stderr.finish(tree.drain_stderr()), status)
 
 
 async def _feed(tree: ProcessTree, data: bytes) -> None:

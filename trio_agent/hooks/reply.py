@@ -4,7 +4,7 @@ import json
 
 import attrs
 
-from ..protocol.text import well_formed
+from ..protocol.text import HeadAndTail, well_formed
 from .errors import HookFailed
 
 OUTPUT_LIMIT = 2_000_000
@@ -13,11 +13,9 @@ OUTPUT_LIMIT = 2_000_000
 
 @attrs.frozen
 class Reply:
-    stdout: str = ""
-    stderr: str = ""
-    status: int = 0
-    stdout_size: int = attrs.Factory(lambda self: len(self.stdout), takes_self=True)
-    """In characters, before any cut."""
+    stdout: HeadAndTail
+    stderr: HeadAndTail
+    status: int
 
 
 def to_json_text(value: object) -> str:
@@ -26,8 +24,11 @@ def to_json_text(value: object) -> str:
 
 
 def reply_of_function(returned: object) -> Reply:
+    stdout = HeadAndTail(OUTPUT_LIMIT)
     if isinstance(returned, dict):
-        return Reply(to_json_text(returned))
-    if isinstance(returned, str | None):
-        return Reply(well_formed(returned or ""))
-    raise HookFailed(f"it returned a {type(returned).__name__}, not a dict, a str or None")
+        stdout.add(to_json_text(returned))
+    elif isinstance(returned, str):
+        stdout.add(well_formed(returned))
+    elif returned is not None:
+        raise HookFailed(f"it returned a {type(returned).__name__}, not a dict, a str or None")
+    return Reply(stdout, HeadAndTail(OUTPUT_LIMIT), 0)
