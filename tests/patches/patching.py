@@ -2,8 +2,10 @@
 
 import os
 import subprocess
+from contextlib import asynccontextmanager
 
-from trio_agent.patches import apply_plan, plan_patch
+from nurseries.processes import open_spawner
+from trio_agent.patches import DiffTracker, apply_plan, plan_patch
 from trio_agent.safety.permissions import Permissions
 
 
@@ -23,6 +25,15 @@ async def patch(root, body):
     plan = await planned(root, body)
     await apply_plan(plan)
     return plan
+
+
+@asynccontextmanager
+async def tracking(root):
+    async with open_spawner() as spawner:
+        tracker = DiffTracker(root, spawner, confined(root))
+        await tracker.start()
+        yield tracker
+        tracker.close()
 
 
 def write(root, files):

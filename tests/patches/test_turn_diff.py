@@ -4,14 +4,13 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 import trio
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from patching import commit, confined, git, patch, shell, tree, write
+from patching import commit, confined, git, patch, shell, tracking, tree, write
 
 from nurseries.processes import open_spawner
 from trio_agent.patches import DiffTracker, DiffUnavailable
@@ -25,15 +24,6 @@ def root(tmp_path, monkeypatch):
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     (tmp_path / "root").mkdir()
     return tmp_path / "root"
-
-
-@asynccontextmanager
-async def tracking(root):
-    async with open_spawner() as spawner:
-        tracker = DiffTracker(root, spawner, confined(root))
-        await tracker.start()
-        yield tracker
-        tracker.close()
 
 
 async def diff_of(root, *steps):
@@ -74,7 +64,8 @@ async def test_what_was_dirty_before_the_turn_is_left_out(root):
     commit(root, FILES)
     shell(root, "echo old >> a; echo old >> b; rm dir/c; echo u > u; echo s > s; git add s")
     diff = await diff_of(root, "echo new >> a; touch b .gitignore; git add -A")
-    assert diff == "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1,3 +1,4 @@\n 1\n 2\n old\n+new\n"
+    assert names(diff) == ["a"]
+    assert diff.endswith(" 100644\n--- a/a\n+++ b/a\n@@ -1,3 +1,4 @@\n 1\n 2\n old\n+new\n")
 
 
 async def test_patches_and_commands_add_up(root):

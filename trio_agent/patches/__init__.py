@@ -1,4 +1,4 @@
-"""Patches that apply whole or not at all, and the diff of a turn."""
+"""Patches that apply whole or not at all, the diff of a turn, and its undoing."""
 
 from ..protocol.errors import DiffUnavailable
 from .apply import apply_plan
@@ -7,6 +7,7 @@ from .plan import Plan, plan_patch
 from .shell import patch_in_command
 from .syntax import DESCRIPTION, GRAMMAR
 from .tracker import DiffTracker
+from .undo import undo_plan
 
 __all__ = [
     "DESCRIPTION",
@@ -18,4 +19,5 @@ __all__ = [
     "apply_plan",
     "patch_in_command",
     "plan_patch",
+    "undo_plan",
 ]

@@ -11,8 +11,9 @@ import attrs
 import trio
 
 from .access import Resolver
-from .disk import Disk, File, fingerprint
+from .disk import Disk, File, fingerprint, spare_name
 from .errors import PatchError
+from .obstacles import obstacles_aside, remove_if_empty
 from .plan import Edit, Plan
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EMLINK, errno.ENOSYS)
@@ -30,10 +31,10 @@ async def apply_plan(plan: Plan) -> None:
 
 
 def _apply(plan: Plan) -> None:
-    with Disk() as disk:
+    with obstacles_aside(plan) as edits, Disk() as disk:
         transaction = _Transaction(disk)
         try:
-            for path, edit in plan.edits.items():
+            for path, edit in edits.items():
                 trio.from_thread.check_cancelled()
                 with _writing(path):
                     transaction.stage(path, edit)
@@ -47,6 +48,7 @@ def _apply(plan: Plan) -> None:
             raise
         finally:
             transaction.tidy()
+        remove_if_empty(disk, plan.emptied)
 
 
 def _check_routes(plan: Plan) -> None:
@@ -71,10 +73,6 @@ def _writing(path: Path) -> Iterator[None]:
 
 def _stale(path: Path) -> PatchError:
     return PatchError(f"{path} has changed since the patch was checked. Read it again.")
-
-
-def _spare_name() -> str:
-    return f".trio-agent-{os.urandom(8).hex()}.tmp"
 
 
 @attrs.define
@@ -131,13 +129,14 @@ class _Transaction:
             for name in filter(None, (step.staged, step.backup)):
                 with suppress(OSError):
                     os.unlink(name, dir_fd=self._disk.folder_of(step.path))
-        for path in reversed(self._new_folders):
-            with suppress(OSError):
-                os.rmdir(path.name, dir_fd=self._disk.folder_of(path))
+        remove_if_empty(self._disk, reversed(self._new_folders))
 
     def _write(self, step: _Step, file: File) -> None:
         folder = self._make_folder_of(step.path)
-        step.staged = _spare_name()
+        step.staged = spare_name()
+        if file.is_link:
+            os.symlink(file.data, os.fsencode(step.staged), dir_fd=folder)
+            return
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         descriptor = os.open(step.staged, flags, 0o600 if file.mode else 0o666, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as opened:
@@ -160,7 +159,7 @@ class _Transaction:
     def _commit(self, step: _Step, folder: int) -> None:
         name = step.path.name
         if step.old_status:
-            step.backup = _spare_name()
+            step.backup = spare_name()
             step.touched = _link_or_move(folder, name, step.backup)
             status = os.stat(step.backup, dir_fd=folder, follow_symlinks=False)
             if fingerprint(status) != fingerprint(step.old_status):

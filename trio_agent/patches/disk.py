@@ -34,6 +34,10 @@ def fingerprint(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns
 
 
+def spare_name() -> str:
+    return f".trio-agent-{os.urandom(8).hex()}.tmp"
+
+
 class Disk:
     """Keeps the descriptors of the folders that it used last, until the block ends."""
 

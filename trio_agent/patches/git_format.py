@@ -14,7 +14,7 @@ from .plan import Edit
 from .unified import unified_hunks
 
 _BINARY_LINE_BYTES = 52
-_BINARY_LINE_LENGTHS = ascii_letters.swapcase()
+BINARY_LINE_LENGTHS = ascii_letters.swapcase()
 
 
 def git_mode(file: File) -> int:
@@ -59,6 +59,7 @@ def _section(source: str, old: File | None, name: str, new: File | None, hash_na
     lines = [f"diff --git {a} {b}\n", _mode_lines(old, new)]
     if source != name:
         lines.append(f"rename from {_quoted(source)}\nrename to {_quoted(name)}\n")
+    lines.append(_index_line(old, new, hash_name))
     before, after = old.data if old else b"", new.data if new else b""
     if before == after:
         return "".join(lines)
@@ -66,7 +67,6 @@ def _section(source: str, old: File | None, name: str, new: File | None, hash_na
         lines.append(f"--- {a if old else os.devnull}\n+++ {b if new else os.devnull}\n")
         lines.append(unified_hunks(before, after).decode())
     else:
-        lines.append(f"index {_blob_id(old, hash_name)}..{_blob_id(new, hash_name)}\n")
         lines.append(f"GIT binary patch\n{_literal(after)}{_literal(before)}")
     return "".join(lines)
 
@@ -78,6 +78,12 @@ def _mode_lines(old: File | None, new: File | None) -> str:
     if not new_mode:
         return f"deleted file mode {old_mode:o}\n"
     return "" if old_mode == new_mode else f"old mode {old_mode:o}\nnew mode {new_mode:o}\n"
+
+
+def _index_line(old: File | None, new: File | None, hash_name: str) -> str:
+    """Even a bare rename has one, so that an undo can tell whether the file has changed since."""
+    mode = f" {git_mode(old):o}" if old and new and git_mode(old) == git_mode(new) else ""
+    return f"index {blob_id(old, hash_name)}..{blob_id(new, hash_name)}{mode}\n"
 
 
 def _quoted(name: str) -> str:
@@ -92,7 +98,7 @@ def _is_text(data: bytes) -> bool:
     return b"\0" not in data and data.decode(errors="ignore").encode() == data
 
 
-def _blob_id(file: File | None, hash_name: str) -> str:
+def blob_id(file: File | None, hash_name: str) -> str:
     digest = hashlib.new(hash_name, usedforsecurity=False)
     if file is None:
         return "00" * digest.digest_size
@@ -105,5 +111,5 @@ def _literal(data: bytes) -> str:
     lines = [f"literal {len(data)}"]
     for start in range(0, len(packed), _BINARY_LINE_BYTES):
         part = packed[start : start + _BINARY_LINE_BYTES]
-        lines.append(_BINARY_LINE_LENGTHS[len(part) - 1] + b85encode(part, pad=True).decode())
+        lines.append(BINARY_LINE_LENGTHS[len(part) - 1] + b85encode(part, pad=True).decode())
     return "\n".join(lines) + "\n\n"

@@ -41,6 +41,10 @@ class Plan:
     edits: Mapping[Path, Edit] = attrs.field(repr=False)
     """The net effect, by real path."""
     routes: tuple[Route, ...] = attrs.field(repr=False)
+    obstacles: tuple[Path, ...] = attrs.field(default=(), repr=False)
+    """Files and folders that the edits remove, and whose names the other kind needs."""
+    emptied: tuple[Path, ...] = attrs.field(default=(), repr=False)
+    """Folders to remove if the edits leave them empty, deepest first."""
 
 
 async def plan_patch(text: str, cwd: Path, permissions: Permissions) -> Plan:
@@ -99,13 +103,13 @@ class _Planner:
 
     def _add(self, add: Add) -> FileChange:
         file = File(add.text.encode())
-        return FileChange(self._create(add.path, file), "add", _diff(b"", file.data))
+        return FileChange(self._create(add.path, file), "add", display_diff(b"", file.data))
 
     def _delete(self, delete: Delete) -> FileChange:
         path = self._route(delete.path).entry
         file = self._existing(delete.path, path)
         self._after[path] = None
-        return FileChange(well_formed(str(path)), "delete", _diff(file.data, b""))
+        return FileChange(well_formed(str(path)), "delete", display_diff(file.data, b""))
 
     def _update(self, update: Update) -> FileChange:
         route = self._route(update.path)
@@ -123,7 +127,9 @@ class _Planner:
         else:
             moved_to = self._create(update.move_to, new)
             self._after[path] = None
-        return FileChange(well_formed(str(path)), "update", _diff(old.data, new.data), moved_to)
+        return FileChange(
+            well_formed(str(path)), "update", display_diff(old.data, new.data), moved_to
+        )
 
     def _create(self, name: str, file: File) -> str:
         path = self._route(name).entry
@@ -176,7 +182,7 @@ def _check_no_file_is_a_folder(edits: Mapping[Path, Edit]) -> None:
             raise PatchError(f"The patch makes {first[:-1]} both a file and a folder.")
 
 
-def _diff(before: bytes, after: bytes) -> str:
+def display_diff(before: bytes, after: bytes) -> str:
     if b"\0" in before:
         return "" if before == after else "Binary file\n"
     return unified_hunks(before, after).decode(errors="replace")
