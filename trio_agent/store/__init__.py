@@ -1,6 +1,7 @@
 """Where threads are kept."""
 
 from .base import Store, ThreadLog, read_all
+from .catalog import ThreadCatalog, ThreadInfo
 from .file import FileStore, home_folder
 from .memory import MemoryStore
 from .writer import StoreWriter
@@ -10,6 +11,8 @@ __all__ = [
     "MemoryStore",
     "Store",
     "StoreWriter",
+    "ThreadCatalog",
+    "ThreadInfo",
     "ThreadLog",
     "home_folder",
     "read_all",

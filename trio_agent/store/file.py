@@ -2,14 +2,13 @@
 
 import fcntl
 import os
-import re
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import trio
 
@@ -18,6 +17,8 @@ from ..protocol.events import TerminalEvent
 from ..protocol.records import Record
 from . import jsonl
 from .base import ThreadLog, read_all
+from .catalog import ThreadInfo, archived_error, page
+from .listing import SUFFIX, THREAD_ID, list_folder
 
 T = TypeVar("T")
 
@@ -48,10 +49,10 @@ class FileStore:
         self.folder = chosen.absolute()
         self._sync_first = sync_first
 
-    def path(self, thread_id: str) -> Path:
-        if not re.fullmatch(r"[\w-]{1,128}", thread_id):
+    def path(self, thread_id: str, *, archived: bool = False) -> Path:
+        if not THREAD_ID.fullmatch(thread_id):
             raise ThreadNotFound(f"{thread_id!r} is not a thread id.")
-        return self.folder / f"{thread_id}.jsonl"
+        return self._folder_for(archived) / f"{thread_id}{SUFFIX}"
 
     async def create(self, thread_id: str) -> ThreadLog:
         async with self._claim(thread_id, create=True) as log:
@@ -73,7 +74,8 @@ class FileStore:
         decoder = jsonl.Decoder(str(self.path(thread_id)), take)
         at_end = False
         while not (at_end or decoder.mid_line):
-            lines = await _in_thread(lambda: self._read_slice(thread_id, decoder.size))
+            with self._translating(thread_id):
+                lines = await _in_thread(lambda: self._read_slice(thread_id, decoder.size))
             at_end = sum(map(len, lines)) < BYTES_PER_SLICE
             for line in lines:
                 decoder.feed(line)
@@ -81,35 +83,81 @@ class FileStore:
 
     def _read_slice(self, thread_id: str, offset: int) -> list[bytes]:
         """Each slice opens the file anew, so that a cancelled reader has nothing to close."""
+        with self._open_wherever(thread_id) as file:
+            file.seek(offset)
+            return BytesIO(file.read(BYTES_PER_SLICE) + file.readline()).readlines()
+
+    def _open_wherever(self, thread_id: str) -> BinaryIO:
+        for archived in (False, True):
+            with suppress(FileNotFoundError):
+                return self.path(thread_id, archived=archived).open("rb")
+        return self.path(thread_id).open("rb")  # it may have been unarchived between the two
+
+    async def archive(self, thread_id: str) -> None:
+        with self._translating(thread_id):
+            await _in_thread(lambda: self._move(thread_id, archived=True))
+
+    async def unarchive(self, thread_id: str) -> None:
+        with self._translating(thread_id):
+            await _in_thread(lambda: self._move(thread_id, archived=False))
+
+    async def list(
+        self, *, limit: int = 50, offset: int = 0, archived: bool = False
+    ) -> list[ThreadInfo]:
+        folder, wanted = self._folder_for(archived), page(limit, offset)
         try:
-            with self.path(thread_id).open("rb") as file:
-                file.seek(offset)
-                return BytesIO(file.read(BYTES_PER_SLICE) + file.readline()).readlines()
+            return await _in_thread(lambda: list_folder(folder, wanted))
         except OSError as error:
-            raise self._translate(error, thread_id) from error
+            raise StoreError(f"Cannot list the threads in {folder}: {error}") from error
+
+    def _folder_for(self, archived: bool) -> Path:
+        return self.folder / "archived" if archived else self.folder
+
+    def _move(self, thread_id: str, *, archived: bool) -> None:
+        source = self.path(thread_id, archived=not archived)
+        target = self.path(thread_id, archived=archived)
+        if target.exists() and not source.exists():
+            return
+        with _locked(source, os.O_WRONLY) as descriptor:
+            try:
+                if os.path.lexists(target):
+                    raise StoreError(f"Cannot move {source}: {target} exists. Both were kept.")
+                _make_private_folder(target.parent)
+                source.rename(target)
+            finally:
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child would hold on to it
 
     @asynccontextmanager
     async def _claim(self, thread_id: str, *, create: bool) -> AsyncIterator["_FileLog"]:
         """Lock a thread's file. It stays open only if the block succeeds."""
         log = _FileLog(self.path(thread_id), self._sync_first)
-        try:
-            await _in_thread(lambda: log.open(create))
-            yield log
-        except BaseException as error:
-            log.close()
-            if not isinstance(error, OSError):
-                raise
-            raise self._translate(error, thread_id) from error  # noqa: ASYNC104
 
-    def _translate(self, error: OSError, thread_id: str) -> StoreError:
-        if isinstance(error, BlockingIOError):
-            return ThreadBusy(
+        def open_unless_archived() -> None:
+            if self.path(thread_id, archived=True).exists() and not self.path(thread_id).exists():
+                raise archived_error(thread_id)
+            log.open(create)
+
+        try:
+            with self._translating(thread_id):
+                await _in_thread(open_unless_archived)
+                yield log
+        except BaseException:
+            log.close()
+            raise
+
+    @contextmanager
+    def _translating(self, thread_id: str) -> Iterator[None]:
+        try:
+            yield
+        except BlockingIOError as error:
+            raise ThreadBusy(
                 f"Thread {thread_id} is open in another session. Close that session, or start "
                 "a new thread."
-            )
-        if isinstance(error, FileNotFoundError) and error.filename == str(self.path(thread_id)):
-            return ThreadNotFound(f"There is no thread {thread_id} in {self.folder}.")
-        return StoreError(f"Cannot use {self.folder} for threads: {error}")
+            ) from error
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and str(error.filename).endswith(SUFFIX):
+                raise ThreadNotFound(f"There is no thread {thread_id} in {self.folder}.") from error
+            raise StoreError(f"Cannot use {self.folder} for threads: {error}") from error
 
 
 class _FileLog:
@@ -130,14 +178,9 @@ class _FileLog:
         if create:
             _make_private_folder(self._path.parent)
         flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0)
-        descriptor = os.open(self._path, flags, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            with self._guard:
-                if not self._closed:
-                    self._descriptor = os.dup(descriptor)
-        finally:
-            os.close(descriptor)
+        with _locked(self._path, flags) as descriptor, self._guard:
+            if not self._closed:
+                self._descriptor = os.dup(descriptor)
 
     async def write_header(self) -> None:
         await self._append(lambda: jsonl.header(self._path.stem, time.time()))
@@ -213,6 +256,17 @@ class _FileLog:
                     self._release_if_unused()
 
         await _in_thread(act)
+
+
+@contextmanager
+def _locked(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        path.stat()  # the last holder of the lock may have moved the file
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _make_private_folder(folder: Path) -> None:

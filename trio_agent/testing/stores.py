@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 import attrs
 import trio
 
+from ..protocol.errors import StoreError
 from ..protocol.records import Record
-from ..store import MemoryStore, Store, ThreadLog, read_all
+from ..store import MemoryStore, Store, ThreadCatalog, ThreadInfo, ThreadLog, read_all
 
 
 class FaultyStore:
@@ -45,6 +46,22 @@ class FaultyStore:
 
     async def read(self, thread_id: str) -> list[Record]:
         return await read_all(self, thread_id)
+
+    async def archive(self, thread_id: str) -> None:
+        await self._catalog().archive(thread_id)
+
+    async def unarchive(self, thread_id: str) -> None:
+        await self._catalog().unarchive(thread_id)
+
+    async def list(
+        self, *, limit: int = 50, offset: int = 0, archived: bool = False
+    ) -> list[ThreadInfo]:
+        return await self._catalog().list(limit=limit, offset=offset, archived=archived)
+
+    def _catalog(self) -> ThreadCatalog:
+        if not isinstance(self._store, ThreadCatalog):
+            raise StoreError(f"{type(self._store).__name__} cannot list or archive threads.")
+        return self._store
 
     async def _before_a_write(self) -> None:
         if self._delay:
