@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import stat
 import time
 from collections.abc import Callable
@@ -20,7 +21,7 @@ Boundary = Permissions | Path | None
 
 # File times are coarse: a second write this soon after the first may leave them as they are.
 _SETTLING_NS = 50_000_000
-_ESCAPED_TO_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def read_start(path: Path, limit: int, boundary: Boundary) -> bytes:
@@ -49,7 +50,7 @@ def decode(data: bytes, *, whole: bool = True) -> str:
         decoder = codecs.getincrementaldecoder("utf-16")("replace")
     else:
         decoder = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
-    text = decoder.decode(data, whole).translate(_ESCAPED_TO_LATIN_1)
+    text = _STRAY_BYTE.sub(lambda stray: chr(ord(stray[0]) - 0xDC00), decoder.decode(data, whole))
     return text.replace("\r\n", "\n").replace("\0", "")
 
 

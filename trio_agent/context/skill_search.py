@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def find_skills(
             users_folders.append(Path(root.folder) if inside else skill.path.parent)
     if beyond := next(files, None):
         reader.warnings.append(f"Only {_MAX_SKILLS} skills are read. The next is {beyond[1]}.")
-    return list(skills.values()), _hidden_among(users_folders, options.home)
+    return list(skills.values()), _hidden_among(tuple(users_folders), options.home)
 
 
 def _roots(folders: Sequence[Path], options: ContextOptions, sandbox: Permissions) -> list[_Root]:
@@ -103,9 +104,8 @@ def _load(reader: Reader, root: _Root, file: str) -> Skill | None:
     return attrs.evolve(skill, name=root.prefix + skill.name) if root.prefix else skill
 
 
-def _hidden_among(folders: list[Path], home: Path | None) -> tuple[Path, ...]:
-    if not folders:
-        return ()
+@lru_cache(maxsize=16)
+def _hidden_among(folders: tuple[Path, ...], home: Path | None) -> tuple[Path, ...]:
     stores = {home, *real_paths(hidden_paths())}
     # Only what lies below a store: the store itself holds more than skills.
     return tuple(
