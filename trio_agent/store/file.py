@@ -71,7 +71,7 @@ class FileStore:
         return await read_all(self, thread_id)
 
     async def _decode(self, thread_id: str, take: Callable[[Record], None]) -> jsonl.Decoder:
-        decoder = jsonl.Decoder(str(self.path(thread_id)), take)
+        decoder = jsonl.Decoder(f"{self.path(thread_id).name} under {self.folder}", take)
         at_end = False
         while not (at_end or decoder.mid_line):
             with self._translating(thread_id):
