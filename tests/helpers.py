@@ -80,7 +80,7 @@ def _outline(item):
             return f"call: {item.name}"
         case "tool_output":
             return f"output: {item.text}" if item.status == "completed" else item.status
-    return item.kind
+    return getattr(item, "kind", item.type)
 
 
 def outputs(session):

@@ -3,7 +3,7 @@
 import trio
 from helpers import add, nap
 
-from trio_agent import AgentMessage, Limits, Settings, ToolContext, tool
+from trio_agent import AgentMessage, Hook, Limits, ModelFacts, Settings, ToolContext, tool
 from trio_agent.testing import (
     calls,
     calls_raw,
@@ -14,6 +14,7 @@ from trio_agent.testing import (
     pauses,
     says,
     thinks,
+    uses,
 )
 
 
@@ -67,6 +68,19 @@ def deciding(decision):
     return approver
 
 
+def hook(event, answers=(), seconds=0.5):
+    async def run(payload):
+        await trio.sleep(seconds)
+        return dict(answers) if not payload.get("stop_hook_active") else None
+
+    return Hook(event, run)
+
+
+async def shielded_hook(payload):
+    with trio.CancelScope(shield=True):
+        await trio.sleep(1)
+
+
 class Audit:
     kind = span_name = "audit"
 
@@ -112,5 +126,24 @@ SCENARIOS = {
         says('{"outcome": ', pauses(1), '"allow"}'),
         settings=Settings(approvals_reviewer="auto_review"),
     ),
+    "hooks": turn(
+        ADD,
+        hooks=[
+            *(
+                hook(event)
+                for event in ("SessionStart", "UserPromptSubmit", "PreToolUse", "AfterAgent")
+            ),
+            hook("Stop", {"decision": "block", "reason": "Check it."}),
+            Hook("PostToolUse", shielded_hook),
+        ],
+        allow_stragglers=True,
+    ),
+    "compaction": turn(
+        ADD + uses(input_tokens=950),
+        says("Sum", pauses(1), "mary."),
+        model_facts={"": ModelFacts(context_window=1000)},
+        hooks=[hook("PreCompact"), hook("PostCompact")],
+    ),
+    "overflow": turn(ADD, fails(400, code="context_length_exceeded"), "Summary."),
     "own task": turn(task=Audit()),
 }

@@ -2,6 +2,8 @@
 
 from nurseries import Lagged
 
+from .context import ContextOptions, Plugin, load_plugin
+from .hooks import Hook
 from .mcp import McpServer, McpUnavailable
 from .models import Model, Responses, RetryPolicy
 from .protocol.changes import FileChange
@@ -14,6 +16,7 @@ from .protocol.errors import (
     ConstraintViolation,
     ContextWindowExceeded,
     DiffUnavailable,
+    HookStopped,
     InvalidInput,
     InvalidOutput,
     LimitReached,
@@ -32,6 +35,8 @@ from .protocol.errors import (
     UsageLimitReached,
 )
 from .protocol.events import (
+    Compacted,
+    CompactionStarted,
     ErrorEvent,
     Event,
     FilesChanged,
@@ -44,6 +49,8 @@ from .protocol.events import (
     ReasoningDelta,
     RequestOpened,
     RequestResolved,
+    ReviewProgress,
+    RolledBack,
     SettingsChanged,
     ShutdownComplete,
     StreamError,
@@ -59,9 +66,11 @@ from .protocol.events import (
     TurnStarted,
     WarningEvent,
 )
+from .protocol.facts import ModelFacts
 from .protocol.images import Image
 from .protocol.items import (
     AgentMessage,
+    Compaction,
     Item,
     Notice,
     Reasoning,
@@ -72,6 +81,7 @@ from .protocol.items import (
 )
 from .protocol.ops import (
     CleanBackgroundTerminals,
+    Compact,
     DynamicToolResponse,
     ExecApproval,
     Interrupt,
@@ -80,9 +90,12 @@ from .protocol.ops import (
     RefreshMcpServers,
     RequestPermissionsResponse,
     ResolveElicitation,
+    Review,
     RunUserShellCommand,
     Shutdown,
+    StopAfterStep,
     Submission,
+    ThreadRollback,
     ThreadSettings,
     ToolApproval,
     TraceContext,
@@ -108,11 +121,19 @@ from .protocol.requests import (
     QuestionsRequest,
     ToolApprovalRequest,
 )
+from .protocol.review import (
+    BaseBranch,
+    Commit,
+    CustomReview,
+    Finding,
+    ReviewResult,
+    UncommittedChanges,
+)
 from .protocol.settings import Constraints, GranularApproval, Limits, Settings
 from .protocol.tool_spec import ToolSpec
 from .protocol.usage import RateLimit, Usage
-from .session import Session, Turn, TurnResult, load_history, open_session
-from .store import FileStore, MemoryStore, Store, ThreadLog
+from .session import Session, Turn, TurnResult, fork_thread, load_history, open_session, watched
+from .store import FileStore, MemoryStore, Store, ThreadCatalog, ThreadInfo, ThreadLog
 from .tasks import SessionTask, TaskContext
 from .tools import (
     CallInterrupted,
@@ -126,7 +147,7 @@ from .tools import (
     tool,
     update_plan,
 )
-from .turn import Transcript, wait_for_op
+from .turn import Extension, Step, Transcript, TurnContext, wait_for_op
 
 __all__ = [
     "ActiveTurnNotSteerable",
@@ -136,14 +157,22 @@ __all__ = [
     "ApprovalRequest",
     "AuthenticationFailed",
     "BadRequest",
+    "BaseBranch",
     "CallInterrupted",
     "CleanBackgroundTerminals",
     "ClientTool",
     "ClientToolRequest",
     "ClientToolResult",
+    "Commit",
+    "Compact",
+    "Compacted",
+    "Compaction",
+    "CompactionStarted",
     "ConstraintViolation",
     "Constraints",
+    "ContextOptions",
     "ContextWindowExceeded",
+    "CustomReview",
     "Decision",
     "Denied",
     "DiffUnavailable",
@@ -154,10 +183,14 @@ __all__ = [
     "Event",
     "ExecApproval",
     "ExecApprovalRequest",
+    "Extension",
     "FileChange",
     "FileStore",
     "FilesChanged",
+    "Finding",
     "GranularApproval",
+    "Hook",
+    "HookStopped",
     "Image",
     "InputRequest",
     "Interrupt",
@@ -174,6 +207,7 @@ __all__ = [
     "MemoryStore",
     "Model",
     "ModelError",
+    "ModelFacts",
     "NoActiveTurn",
     "Notice",
     "Op",
@@ -183,6 +217,7 @@ __all__ = [
     "PermissionsRequest",
     "PlanStep",
     "PlanUpdated",
+    "Plugin",
     "Question",
     "QuestionsRequest",
     "RateLimit",
@@ -200,6 +235,10 @@ __all__ = [
     "ResponseIncomplete",
     "Responses",
     "RetryPolicy",
+    "Review",
+    "ReviewProgress",
+    "ReviewResult",
+    "RolledBack",
     "RunUserShellCommand",
     "Session",
     "SessionClosed",
@@ -209,6 +248,8 @@ __all__ = [
     "ShellCommand",
     "Shutdown",
     "ShutdownComplete",
+    "Step",
+    "StopAfterStep",
     "Store",
     "StoreError",
     "StreamError",
@@ -220,8 +261,11 @@ __all__ = [
     "TerminalOutput",
     "TextDelta",
     "ThreadBusy",
+    "ThreadCatalog",
+    "ThreadInfo",
     "ThreadLog",
     "ThreadNotFound",
+    "ThreadRollback",
     "ThreadSettings",
     "ThreadUnreadable",
     "TokenCount",
@@ -242,9 +286,11 @@ __all__ = [
     "TurnAborted",
     "TurnActive",
     "TurnComplete",
+    "TurnContext",
     "TurnDiff",
     "TurnResult",
     "TurnStarted",
+    "UncommittedChanges",
     "Usage",
     "UsageLimitReached",
     "UserInput",
@@ -252,11 +298,14 @@ __all__ = [
     "UserMessage",
     "WarningEvent",
     "Workspace",
+    "fork_thread",
     "load_history",
+    "load_plugin",
     "open_session",
     "request_user_input",
     "to_json",
     "tool",
     "update_plan",
     "wait_for_op",
+    "watched",
 ]

@@ -12,6 +12,7 @@ from helpers import eventually, is_running, outline, user_texts
 from workbench import needs_bubblewrap, patches, runs
 
 from trio_agent import FileStore, load_history
+from trio_agent.context import CONTEXT_KINDS
 from trio_agent.testing import calls, drops, fails, says, stalls, thinks
 
 FULL_ACCESS = ("-s", "danger-full-access")
@@ -24,7 +25,8 @@ def only_thread(home):
 
 
 async def stored(home):
-    return outline(await load_history(FileStore(), only_thread(home)))
+    lines = outline(await load_history(FileStore(), only_thread(home)))
+    return [line for line in lines if line not in CONTEXT_KINDS]
 
 
 async def test_a_script_gets_the_last_message_alone_on_stdout(server, tmp_path):
@@ -118,7 +120,7 @@ async def test_piped_input_is_the_prompt_or_joins_it(server, arguments, stdin, p
     server.model.replies.append("Done.")
     await trio_agent("exec", *arguments, stdin=stdin.encode())
 
-    assert user_texts(server.model.requests[0]) == [prompt]
+    assert user_texts(server.model.requests[0])[-1] == prompt
 
 
 @pytest.mark.parametrize(
@@ -223,3 +225,16 @@ async def test_a_closed_stdout_is_refused(server):
     )
 
     assert (done.returncode, b"output is closed" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "out"), [('{"n": 1}', 0, '{"n": 1}\n'), ("{}", 1, "")]
+)
+async def test_a_schema_and_an_image_can_be_given(server, tmp_path, answer, status, out):
+    (tmp_path / "schema.json").write_text('{"required": ["n"]}', encoding="utf-8-sig")
+    (tmp_path / "a.gif").write_bytes(b"GIF89a")
+    server.model.replies.append(answer)
+    done = await trio_agent("exec", "Count", "--output-schema", "schema.json", "-i", "a.gif")
+
+    assert (done.status, done.out) == (status, out)
+    assert server.model.requests[0]["input"][-1]["content"][1]["type"] == "input_image"

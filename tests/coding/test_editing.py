@@ -148,4 +148,4 @@ async def test_an_image_that_the_server_refuses_costs_one_turn(work, tmp_path):
     async with open_in(work, model=model, store=store, resume=session.id) as session:
         assert (await session.run("After a resume")).text == "Fine."
 
-    assert "An image is left out here" in model.requests[-1]["input"][2]["output"]
+    assert "An image is left out here" in str(model.requests[-1])

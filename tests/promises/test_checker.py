@@ -61,7 +61,8 @@ def name_no_straggler(transcript, message, code="other"):
 
 async def take_no_last_look(task, context):
     context.inbox.admit_first()
-    await context.sampler.sample(await context.steps.capture())
+    if step := context.steps.capture():
+        await context.sampler.sample(step)
 
 
 def poison_the_thread_on_abort(task, transcript):
@@ -72,7 +73,7 @@ BROKEN = {
     "two endings": (1, "text", lifecycle.LiveTurn, "_emit", emit_endings_twice),
     "late fence": (2, "shielded tool", "nurseries.slot.UNWIND", 0.02),
     "lost text": (3, "text", Services, "record", record_no_partial_text),
-    "lost steer": (3, "text", Inbox, "admit", lambda inbox: inbox._messages.clear()),
+    "lost steer": (3, "text", Inbox, "admit", lambda inbox, withheld: inbox._messages.clear()),
     "unanswered steer": (3, "text", RegularTask, "run", take_no_last_look),
     "lost result": (3, "graceful tool", Transcript, "finish_call", drop_results_after_a_stop),
     "lost output": (

@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 
 import click
 
+from ..protocol.review import BaseBranch, Commit, CustomReview, ReviewTarget, UncommittedChanges
 from ..protocol.settings import SANDBOX_MODES
 from .config import Config
 from .config_files import load_config
 from .console import visible
+from .execute import Run, execute, review
 from .process import run_command
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -23,8 +25,15 @@ def main(overrides: tuple[str, ...]) -> None:
     """A coding agent whose turns can be stopped at any instant."""
 
 
+def _with(command: F, *options: Callable[[F], F]) -> F:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def _model_options(command: F) -> F:
-    options = (
+    return _with(
+        command,
         click.option("-m", "--model", help="The model's name, or with --local a GGUF file."),
         click.option(
             "--base-url",
@@ -42,9 +51,6 @@ def _model_options(command: F) -> F:
             help="Set a key of config.toml, such as model_reasoning_effort=high.",
         ),
     )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 def _config(folder: Path, overrides: tuple[str, ...], local: bool, **flags: Any) -> Config:
@@ -60,9 +66,33 @@ def _config(folder: Path, overrides: tuple[str, ...], local: bool, **flags: Any)
     return config.for_local_model(flags["model"]) if local else config
 
 
+def _run_options(command: F) -> F:
+    return _with(
+        command,
+        click.option(
+            "-C",
+            "--cd",
+            "folder",
+            default=".",
+            type=click.Path(exists=True, file_okay=False, path_type=Path),
+            help="The folder to work in.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print events as JSON Lines."),
+        click.option("--ephemeral", is_flag=True, help="Do not store the thread."),
+    )
+
+
+def _run(
+    folder: Path, as_json: bool, ephemeral: bool, resume: str | None = None, **options: Any
+) -> Run:
+    config = _config(folder, **options)
+    return Run(config=config, folder=folder, as_json=as_json, ephemeral=ephemeral, resume=resume)
+
+
 @main.command("exec")
 @click.argument("words", nargs=-1, metavar="[resume THREAD_ID] [PROMPT]")
 @_model_options
+@_run_options
 @click.option(
     "-s",
     "--sandbox",
@@ -70,43 +100,61 @@ def _config(folder: Path, overrides: tuple[str, ...], local: bool, **flags: Any)
     type=click.Choice(SANDBOX_MODES),
     help="What commands and patches may touch. Default: workspace-write.",
 )
+@click.option("-i", "--image", "images", multiple=True, help="An image's path or URL. Repeatable.")
 @click.option(
-    "-C",
-    "--cd",
-    "folder",
-    default=".",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder to work in.",
+    "--output-schema",
+    type=click.Path(path_type=Path),
+    help="A file with a JSON Schema that the answer must fit.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print events as JSON Lines.")
-@click.option("--ephemeral", is_flag=True, help="Do not store the thread.")
 def exec_(
-    words: tuple[str, ...], folder: Path, as_json: bool, ephemeral: bool, **options: Any
+    words: tuple[str, ...], images: tuple[str, ...], output_schema: Path | None, **options: Any
 ) -> None:
     """Run one turn. Ctrl-C interrupts it, and the thread can be resumed.
 
     Piped input is the prompt, or is added to it. Exits with 0 if the turn completed, 1 if it
     failed, 2 for wrong usage or config, and 130 after Ctrl-C.
     """
-    from .execute import execute
-
     resume = None
     if words[:1] == ("resume",):
-        if len(words) < 2 or ephemeral:
+        if len(words) < 2 or options["ephemeral"]:
             raise click.UsageError("resume needs the id of a stored thread, and no --ephemeral.")
         resume, words = words[1], words[2:]
     if len(words) > 1:
         raise click.UsageError("The prompt must be one argument. Put it in quotes.")
+    run, argument = _run(resume=resume, **options), words[0] if words else None
     run_command(
-        partial(
-            execute,
-            config=_config(folder, **options),
-            argument=words[0] if words else None,
-            folder=folder,
-            resume=resume,
-            as_json=as_json,
-            ephemeral=ephemeral,
-        )
+        partial(execute, run=run, argument=argument, images=[*images], schema_file=output_schema)
+    )
+
+
+@main.command("review")
+@click.argument("instructions", required=False)
+@click.option("--uncommitted", is_flag=True, help="Staged, unstaged and new files: the default.")
+@click.option("--base", metavar="BRANCH", help="What would be merged into this branch.")
+@click.option("--commit", metavar="SHA", help="One commit.")
+@_model_options
+@_run_options
+def review_(
+    instructions: str | None,
+    uncommitted: bool,
+    base: str | None,
+    commit: str | None,
+    **options: Any,
+) -> None:
+    """Have a change reviewed, by a model that can only read. Findings do not change the status."""
+    try:
+        targets: list[ReviewTarget] = [
+            *([UncommittedChanges()] if uncommitted else []),
+            *([BaseBranch(base)] if base else []),
+            *([Commit(commit)] if commit else []),
+            *([CustomReview(instructions)] if instructions else []),
+        ]
+    except ValueError as error:
+        raise click.UsageError(f"{base or commit!r} is not a branch or a commit.") from error
+    if len(targets) > 1:
+        raise click.UsageError("Choose one of --uncommitted, --base, --commit and INSTRUCTIONS.")
+    run_command(
+        partial(review, run=_run(**options), target=next(iter(targets), UncommittedChanges()))
     )
 
 

@@ -6,9 +6,15 @@ from typing import Literal
 
 import attrs
 import click
-from attrs.validators import ge, gt
+from attrs.validators import ge, gt, optional
 
-from ..protocol.settings import ApprovalPolicy, GranularApproval, Reviewer, SandboxMode
+from ..protocol.settings import (
+    ApprovalPolicy,
+    CompactionStrategy,
+    GranularApproval,
+    Reviewer,
+    SandboxMode,
+)
 from .console import visible
 
 LOCAL = "local"
@@ -77,8 +83,13 @@ class Granular:
 
 
 @attrs.frozen(kw_only=True)
+class PluginEntry:
+    enabled: bool = True
+
+
+@attrs.frozen(kw_only=True)
 class Keys:
-    """All but `model_providers` and `projects`, which are read apart."""
+    """All but `hooks`, `model_providers` and `projects`, which are read apart."""
 
     model: str = ""
     model_provider: str = "openai"
@@ -94,6 +105,20 @@ class Keys:
     approval_policy: ApprovalPolicy | Granular = "on-request"
     approvals_reviewer: Reviewer = "user"
     mcp_servers: dict[str, McpEntry] = attrs.field(factory=dict)
+    review_model: str = ""
+    model_context_window: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    model_auto_compact_token_limit: int | None = attrs.field(
+        default=None, validator=optional(gt(0))
+    )
+    model_supports_images: bool | None = None
+    model_supports_parallel_tool_calls: bool | None = None
+    model_compaction_hash: str | None = None
+    compaction: CompactionStrategy | None = None
+    project_root_markers: list[str] = attrs.field(factory=lambda: [".git"])
+    project_doc_max_bytes: int = attrs.field(default=32768, validator=ge(0))
+    project_doc_fallback_filenames: list[str] = attrs.field(factory=list)
+    plugins: dict[str, PluginEntry] = attrs.field(factory=dict)
+    notify: list[str] = attrs.field(factory=list)
 
 
 @attrs.frozen(kw_only=True)
@@ -102,7 +127,10 @@ class Config(Keys):
     """The chosen one, unless it is built in. Another may need what this release lacks."""
     secret_variables: frozenset[str]
     """The keys of providers and servers, whatever they are called. No command may see them."""
-    rules_folders: tuple[Path, ...]
+    homes: tuple[Path, ...]
+    """The user's folder, and then a trusted project's."""
+    hook_tables: tuple[tuple[Path, object], ...]
+    """The `[hooks]` of each file: they add up."""
 
     @property
     def names_a_server(self) -> bool:

@@ -18,7 +18,7 @@ Table = dict[str, Any]
 
 PROJECT_FOLDER = ".trio-agent"
 _BUILT_IN = frozenset({"openai", LOCAL})
-_FOR_THE_USER_ALONE = ("model_provider", "model_providers", "openai_base_url", "projects")
+_FOR_THE_USER_ALONE = ("model_provider", "model_providers", "notify", "openai_base_url", "projects")
 """With these a project could have the user's key sent to a server of its own."""
 
 
@@ -31,18 +31,21 @@ def load_config(overrides: Iterable[str], flags: Table, folder: Path) -> tuple[C
     changes = [*map(_override, overrides), flags]
     table, homes = _read(home / "config.toml"), [home]
     warnings: list[str] = []
+    hooks = [(home / "config.toml", table.pop("hooks", {}))]
     try:
         project = folder.resolve() / PROJECT_FOLDER
         if project.is_dir() and project != home.resolve():
             if _is_trusted(project.parent, _merged(table, *changes)):
                 homes.append(project)
-                table = _merged(table, _read_project(project / "config.toml", warnings))
+                its_own = _read_project(project / "config.toml", warnings)
+                hooks.append((project / "config.toml", its_own.pop("hooks", {})))
+                table = _merged(table, its_own)
             else:
                 warnings.append(
                     f"{project} is ignored. If you trust this folder, say so in "
                     f'{home}/config.toml: [projects."{project.parent}"] trust_level = "trusted"'
                 )
-        return _parse(_merged(table, *changes), homes, warnings), warnings
+        return _parse(_merged(table, *changes), homes, hooks, warnings), warnings
     except Mismatch as error:
         files = " or ".join(str(each / "config.toml") for each in homes)
         raise ConfigError(f"{error} (in {files}, or given with -c).") from error
@@ -73,7 +76,9 @@ def _is_trusted(folder: Path, table: Table) -> bool:
     )
 
 
-def _parse(table: Table, homes: list[Path], warnings: list[str]) -> Config:
+def _parse(
+    table: Table, homes: list[Path], hooks: list[tuple[Path, object]], warnings: list[str]
+) -> Config:
     providers, servers = _tables(table, "model_providers"), _tables(table, "mcp_servers")
     secrets = frozenset(_secret_variables([*providers.values(), *servers.values()]))
     plain = {key: table[key] for key in table if key not in ("model_providers", "projects")}
@@ -90,7 +95,8 @@ def _parse(table: Table, homes: list[Path], warnings: list[str]) -> Config:
         **attrs.asdict(keys, recurse=False),
         provider=provider,
         secret_variables=secrets,
-        rules_folders=tuple(home / "rules" for home in homes),
+        homes=tuple(homes),
+        hook_tables=tuple(hooks),
     )
 
 

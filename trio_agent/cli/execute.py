@@ -1,71 +1,109 @@
-"""`trio-agent exec`: one turn, for a person or a script."""
+"""`trio-agent exec` and `trio-agent review`: one turn, for a person or a script."""
 
+import json
 import os
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from .. import FileStore, MemoryStore, open_session
+from .. import (
+    FileStore,
+    InvalidInput,
+    MemoryStore,
+    Session,
+    TurnResult,
+    open_session,
+    watched,
+)
+from ..context import BASE_INSTRUCTIONS
+from ..protocol.review import ReviewTarget
 from .config import LOCAL, Config
 from .console import STDERR, STDOUT, Console
 from .json_view import JsonView
 from .prompt import read_prompt
 from .setup import limits_for, open_model, settings_for
 from .text_view import TextView
-from .watching import watched
-from .workplace import mcp_servers_for, workspace_for
+from .workplace import context_for, hooks_for, mcp_servers_for, workspace_for
 
-INSTRUCTIONS = """\
-You are a coding agent, working in the folder {folder}. Look at files and check your work with \
-exec_command, and edit with apply_patch. The sandbox's mode is {mode}. Nobody can answer a \
-question during this run, so decide for yourself. End with a short account of the result."""
+UNATTENDED = "Nobody can answer a question during this run, so decide for yourself."
+
+
+@attrs.frozen(kw_only=True)
+class Run:
+    config: Config
+    folder: Path
+    as_json: bool
+    ephemeral: bool
+    resume: str | None = None
 
 
 async def execute(
-    console: Console,
-    *,
-    config: Config,
-    argument: str | None,
-    folder: Path,
-    resume: str | None,
-    as_json: bool,
-    ephemeral: bool,
+    console: Console, *, run: Run, argument: str | None, images: list[str], schema_file: Path | None
 ) -> int:
-    workspace, mcp_servers = workspace_for(config, folder), mcp_servers_for(config)
-    instructions = INSTRUCTIONS.format(folder=workspace.path, mode=workspace.sandbox_mode)
-    if config.model_provider == LOCAL and not config.model.endswith(".gguf"):
-        # The smallest models are lost among more tools.
-        workspace, instructions = attrs.evolve(workspace, tools=["exec_command"]), ""
-    workspace = attrs.evolve(workspace, turn_diff=False)  # no view shows it
-    settings = settings_for(config, instructions)
-    limits = limits_for(config)
-    prompt = await read_prompt(argument, console, limits.input_chars)
+    schema = _read_schema(schema_file) if schema_file else None
+    prompt = await read_prompt(argument, console, limits_for(run.config).input_chars)
+    return await _one_turn(
+        console, run, lambda session: session.run(prompt, images=images, output_schema=schema)
+    )
 
+
+async def review(console: Console, *, run: Run, target: ReviewTarget) -> int:
+    async def start(session: Session) -> TurnResult:
+        turn = await session.start_review(target, model=run.config.review_model or None)
+        return await turn.result()
+
+    return await _one_turn(console, run, start)
+
+
+async def _one_turn(
+    console: Console, run: Run, start: Callable[[Session], Awaitable[TurnResult]]
+) -> int:
+    options = _session_options(console, run)
     # A script that reads stdout gets the last message alone, and only if the turn completed.
     for_a_script = not os.isatty(STDOUT)
     view = (
         JsonView(console)
-        if as_json
+        if run.as_json
         else TextView(console, answers=STDERR if for_a_script else STDOUT)
     )
-    async with open_model(config) as model:
-        opening = open_session(
-            model,
-            store=MemoryStore() if ephemeral else FileStore(),
-            resume=resume,
-            workspace=workspace,
-            mcp_servers=mcp_servers,
-            settings=settings,
-            limits=limits,
-        )
-        async with watched(opening, view.show) as session:
-            if isinstance(view, JsonView):
-                view.begin(session.id, lambda: session.usage)
-            elif not ephemeral:
-                console.line(f"thread {session.id}")
-            result = await session.run(prompt)
-    if result.error is not None:
+    async with (
+        open_model(run.config) as (model, facts),
+        watched(open_session(model, model_facts=facts, **options), view.show) as session,
+    ):
+        if isinstance(view, JsonView):
+            view.begin(session.id, lambda: session.usage)
+        elif not run.ephemeral:
+            console.line(f"thread {session.id}")
+        result = await start(session)
+    if result.status != "completed":
         return 1
-    if for_a_script and not as_json:
+    _ = result.output  # which raises if the answer does not fit the schema
+    if for_a_script and not run.as_json:
         console.data(result.text.removesuffix("\n") + "\n")
     return 0
+
+
+def _session_options(console: Console, run: Run) -> dict[str, Any]:
+    config = run.config
+    workspace = attrs.evolve(workspace_for(config, run.folder), turn_diff=False)  # no view has it
+    # The smallest models are lost among more words and tools.
+    tiny = config.model_provider == LOCAL and not config.model.endswith(".gguf")
+    return {
+        "store": MemoryStore() if run.ephemeral else FileStore(),
+        "resume": run.resume,
+        "workspace": attrs.evolve(workspace, tools=["exec_command"]) if tiny else workspace,
+        "context": None if tiny else context_for(config),
+        "mcp_servers": mcp_servers_for(config),
+        "hooks": hooks_for(config, lambda message: console.line(f"warning: {message}")),
+        "settings": settings_for(config, "" if tiny else f"{BASE_INSTRUCTIONS}\n\n{UNATTENDED}"),
+        "limits": limits_for(config),
+    }
+
+
+def _read_schema(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"Cannot read the output schema {path}: {error}") from error

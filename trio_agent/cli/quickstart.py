@@ -23,8 +23,8 @@ def multiply(a: int, b: int) -> int:
 async def show_first_turns(console: Console, *, config: Config, prompt: str | None) -> int:
     settings = settings_for(config, "")
     async with (
-        open_model(config) as model,
-        open_session(model, tools=[multiply], settings=settings) as session,
+        open_model(config) as (model, facts),
+        open_session(model, tools=[multiply], settings=settings, model_facts=facts) as session,
     ):
         console.line(f"model {model.name}, thread {session.id}", STDOUT)
         for text in [prompt] if prompt else [WITH_A_TOOL, LONG, AFTERWARDS]:

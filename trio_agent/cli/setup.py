@@ -3,8 +3,12 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
-from .. import AuthenticationFailed, Limits, Responses, RetryPolicy, Settings
+import attrs
+
+from .. import AuthenticationFailed, Limits, ModelFacts, Responses, RetryPolicy, Settings
+from ..protocol.facts import facts_of
 from ..protocol.text import CHARS_PER_TOKEN
 from ..store import home_folder
 from .config import LOCAL, Config, ConfigError, Granular
@@ -13,19 +17,31 @@ DEFAULT_MODEL = "gpt-5"
 
 
 @asynccontextmanager
-async def open_model(config: Config) -> AsyncIterator[Responses]:
+async def open_model(config: Config) -> AsyncIterator[tuple[Responses, dict[str, ModelFacts]]]:
+    """The model, and the facts to open a session with."""
     if config.model_provider != LOCAL:
         try:
             model = _remote_model(config)
         except ValueError as error:
             raise ConfigError(str(error)) from error
-        yield model
+        yield model, {model.name: _facts(config, facts_of(model.name, {}))}
         return
     from .. import local
 
     name = config.model or local.DEFAULT_MODEL
     async with local.open_local_server(name, cache=home_folder() / "local") as server:
-        yield Responses(server.model, base_url=server.base_url, api_key=server.api_key)
+        yield server.client(), {server.model: _facts(config, server.facts)}
+
+
+def _facts(config: Config, known: ModelFacts) -> ModelFacts:
+    given: dict[str, Any] = {
+        "context_window": config.model_context_window,
+        "compact_at": config.model_auto_compact_token_limit,
+        "images": config.model_supports_images,
+        "parallel_tool_calls": config.model_supports_parallel_tool_calls,
+        "compaction_hash": config.model_compaction_hash,
+    }
+    return attrs.evolve(known, **{key: value for key, value in given.items() if value is not None})
 
 
 def _remote_model(config: Config) -> Responses:
@@ -64,6 +80,7 @@ def settings_for(config: Config, instructions: str) -> Settings:
     policy = config.approval_policy
     return Settings(
         approval_policy=policy.granular if isinstance(policy, Granular) else policy,
+        compaction=config.compaction,
         approvals_reviewer=config.approvals_reviewer,
         instructions=f"{instructions}\n\n{config.developer_instructions}".strip(),
         reasoning_effort=config.model_reasoning_effort or None,

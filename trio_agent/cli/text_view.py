@@ -4,6 +4,7 @@ import json
 
 from .. import (
     AgentMessage,
+    CompactionStarted,
     ErrorEvent,
     Event,
     FilesChanged,
@@ -11,6 +12,7 @@ from .. import (
     ItemStarted,
     PlanUpdated,
     ReasoningDelta,
+    ReviewProgress,
     StreamError,
     TextDelta,
     ToolCall,
@@ -59,7 +61,9 @@ class TextView:
                 self._streamed.add(event.item_id)
                 to = self._answers if isinstance(event, TextDelta) else self._progress
                 console.show(event.text, to)
-            case ItemStarted(item=ToolCall() as call):
+            case CompactionStarted():
+                self._note("[compacting the thread]")
+            case ItemStarted(item=ToolCall() as call) | ReviewProgress(call=call):
                 self._note(_heading(call))
             case FilesChanged():
                 for change in event.changes:

@@ -1,11 +1,13 @@
-"""The workspace and the MCP servers that a config asks for."""
+"""The workspace, context, hooks and MCP servers that a config asks for."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from .. import McpServer, Workspace
+from .. import ContextOptions, Hook, McpServer, Workspace, load_plugin
+from ..context import find_plugin
+from ..hooks import hooks_from, load_hooks
 from .config import Config, ConfigError, EnvironmentPolicy, McpEntry
 from .setup import headers_from_environment
 
@@ -22,7 +24,7 @@ def workspace_for(config: Config, folder: Path) -> Workspace:
         writable_roots=[folder / os.path.expanduser(root) for root in write.writable_roots],  # noqa: PTH111
         temp_folders=[name for name, excluded in temp.items() if not excluded],
         network=write.network_access,
-        rules=config.rules_folders,
+        rules=[home / "rules" for home in config.homes],
         env=environment.set,
         hide_env=[*config.secret_variables, *_withheld(environment)],
     )
@@ -39,6 +41,25 @@ def _withheld(policy: EnvironmentPolicy) -> list[str]:
         if matches(name, policy.exclude)
         or not (matches(name, inherited) and matches(name, policy.include_only or ["*"]))
     ]
+
+
+def context_for(config: Config) -> ContextOptions:
+    home = config.homes[0]
+    enabled = (name for name, entry in config.plugins.items() if entry.enabled)
+    return ContextOptions(
+        project_root_markers=config.project_root_markers,
+        project_doc_max_bytes=config.project_doc_max_bytes,
+        project_doc_fallback_filenames=config.project_doc_fallback_filenames,
+        home=home,
+        plugins=tuple(load_plugin(find_plugin(home, name)) for name in enabled),
+    )
+
+
+def hooks_for(config: Config, warn: Callable[[str], None]) -> list[Hook]:
+    hooks = [hook for home in config.homes for hook in load_hooks(home / "hooks.json", warn=warn)]
+    for source, table in config.hook_tables:
+        hooks += hooks_from(table, str(source), warn=warn)
+    return [*hooks, Hook("AfterAgent", config.notify)] if config.notify else hooks
 
 
 def mcp_servers_for(config: Config) -> list[McpServer]:

@@ -2,12 +2,31 @@
 
 import attrs
 
-from ..protocol.events import TurnAborted, TurnComplete, TurnStarted
-from ..protocol.items import AgentMessage, Item, Notice, Reasoning, ToolCall, ToolOutput
+from ..protocol.errors import InvalidInput
+from ..protocol.events import (
+    Compacted,
+    RolledBack,
+    TurnAborted,
+    TurnComplete,
+    TurnDiff,
+    TurnStarted,
+)
+from ..protocol.items import (
+    AgentMessage,
+    Item,
+    Notice,
+    Reasoning,
+    ToolCall,
+    ToolOutput,
+    UserMessage,
+)
 from ..protocol.records import Record, StepEnded, TokensUsed
 from ..protocol.text import shorten
 from ..protocol.usage import Usage
+from .tokens import estimate
 
+HOUSEKEEPING = ("compact", "rollback")
+"""The kinds of turn that are no part of the conversation."""
 IMAGES_DROPPED = Notice(
     kind="images_dropped",
     text=(
@@ -26,16 +45,29 @@ class History:
 
     def __init__(self, *, output_chars: int) -> None:
         self._output_chars = output_chars
-        self._items: list[Item] = []
-        self._prompt: list[Item] = []
-        self._unused_reasoning: list[Reasoning] = []
+        self._turns: list[tuple[str, str]] = []
         self._step_calls: list[ToolCall] = []
         self._step_outputs: dict[str, ToolOutput] = {}
+        self._unused_reasoning: list[Reasoning] = []
         self.call_ids: set[str] = set()
-        self.has_images = False
-        """Whether the prompt holds any."""
         self.usage = Usage()
-        self.open_turn: str | None = None
+        self.responses = 0
+        self.open_turn: TurnStarted | None = None
+        self.after_rollback: History | None = None
+        """What the next `RolledBack` record turns this into."""
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._items: list[Item] = []
+        self._prompt: list[Item] = []
+        self.has_images = False
+        self.latest_notices: dict[str, Notice] = {}
+        self.tokens = 0
+        """The server's last count of the prompt, and an estimate for what came after."""
+        self.first_report: int | None = None
+        """Its first count since the last compaction."""
+        self.last_model: str | None = None
+        """The model that answered last, unless a compaction came after."""
 
     @property
     def items(self) -> tuple[Item, ...]:
@@ -45,9 +77,18 @@ class History:
     def unanswered_calls(self) -> list[ToolCall]:
         return [call for call in self._step_calls if call.id not in self._step_outputs]
 
-    def for_prompt(self) -> tuple[Item, ...]:
+    def for_prompt(self, *, images: bool = True) -> tuple[Item, ...]:
         """The items to send. Each result extends the one before it, which keeps caches warm."""
+        if self.has_images and not images:
+            return tuple(map(without_images, self._prompt))
         return tuple(self._prompt)
+
+    def last_turns(self, count: int) -> tuple[str, ...]:
+        """The ids of that many turns of the conversation, and of the compactions since."""
+        starts = [n for n, (_, kind) in enumerate(self._turns) if kind not in HOUSEKEEPING]
+        if count > len(starts):
+            raise InvalidInput(f"Cannot roll back {count} turns: the thread has {len(starts)}.")
+        return tuple(id for id, kind in self._turns[starts[-count] :] if kind != "rollback")
 
     def drop_encrypted_reasoning(self) -> bool:
         """Leave it out of later prompts. Return whether there was any."""
@@ -77,25 +118,62 @@ class History:
             case ToolOutput():
                 self._step_outputs[record.call_id] = record
             case TokensUsed():
-                self.usage += record.usage
+                self._count(record)
             case StepEnded():
                 self._end_step()
+                self.responses += 1
+                self.last_model = self.open_turn.model if self.open_turn else None
             case TurnStarted():
-                self.open_turn = record.turn_id
+                self.open_turn = record
+                self._turns.append((record.turn_id, record.kind))
             case TurnComplete() | TurnAborted():
                 self._end_step()
                 self.open_turn = None
+            case Compacted():
+                self._compact(record)
+            case RolledBack():
+                if self.after_rollback is not None:
+                    vars(self).update(vars(self.after_rollback))
+            case TurnDiff():
+                pass
             case _:
                 self._end_step()
-                self._items.append(record)
-                self._prompt.append(record)
-                if isinstance(record, Notice) and record.kind == IMAGES_DROPPED.kind:
-                    self._prompt, self.has_images = [*map(_without_images, self._prompt)], False
+                self._add(record)
+
+    def _add(self, item: Item) -> None:
+        self._items.append(item)
+        if not (isinstance(item, UserMessage) and item.withheld):
+            self._send(item)
+        if isinstance(item, Notice):
+            self.latest_notices[item.kind] = item
+            if item.kind == IMAGES_DROPPED.kind:
+                self._prompt, self.has_images = [*map(without_images, self._prompt)], False
+
+    def _send(self, item: Item) -> None:
+        self._prompt.append(item)
+        self.tokens += estimate(item)
+        self.has_images |= isinstance(item, UserMessage | ToolOutput) and bool(item.images)
 
     def _send_with_reasoning(self, item: Item) -> None:
         # Servers refuse reasoning that is not followed by what it led to.
-        self._prompt += (*self._unused_reasoning, item)
+        for each in (*self._unused_reasoning, item):
+            self._send(each)
         self._unused_reasoning.clear()
+
+    def _count(self, record: TokensUsed) -> None:
+        self.usage += record.usage
+        if record.of_thread and record.usage.input_tokens:
+            self.tokens = record.usage.total_tokens
+            self.first_report = self.first_report or self.tokens
+
+    def _compact(self, record: Compacted) -> None:
+        kept = [self._items[n] for n in record.kept]
+        latest = next((item for item in reversed(kept) if isinstance(item, UserMessage)), None)
+        if IMAGES_DROPPED.kind in self.latest_notices and not self.has_images:
+            latest = None
+        self._start_afresh()
+        for item in (*kept, *record.added):
+            self._add(item if item is latest else without_images(item))
 
     def _finished_outputs(self) -> list[ToolOutput]:
         outputs = self._step_outputs
@@ -104,15 +182,14 @@ class History:
     def _end_step(self) -> None:
         for output in self._finished_outputs():
             self._items.append(output)
-            self.has_images |= bool(output.images)
             text = shorten(output.text, self._output_chars)
-            self._prompt.append(output if text is output.text else attrs.evolve(output, text=text))
+            self._send(output if text is output.text else attrs.evolve(output, text=text))
         self._step_calls = self.unanswered_calls
         self._step_outputs.clear()
         self._unused_reasoning.clear()
 
 
-def _without_images(item: Item) -> Item:
-    if isinstance(item, ToolOutput) and item.images:
+def without_images(item: Item) -> Item:
+    if isinstance(item, UserMessage | ToolOutput) and item.images:
         return attrs.evolve(item, text=f"{item.text}\n[An image is left out here.]", images=())
     return item

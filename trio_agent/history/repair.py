@@ -8,7 +8,7 @@ import attrs
 from ..protocol.events import TurnAborted
 from ..protocol.items import Notice, ToolCall, ToolOutput, new_id
 from ..protocol.records import Record
-from .history import History
+from .history import HOUSEKEEPING, History
 
 TURN_ABORTED = Notice(
     kind="turn_aborted",
@@ -46,7 +46,7 @@ def interrupted_output(output_so_far: str) -> str:
 
 def closing_records(history: History) -> list[Record]:
     """The records that end a turn whose process died. Its calls are never run again."""
-    if history.open_turn is None:
+    if (turn := history.open_turn) is None:
         return []
     outputs = [
         ToolOutput(
@@ -58,5 +58,7 @@ def closing_records(history: History) -> list[Record]:
         )
         for call in history.unanswered_calls
     ]
-    marker = [] if history.items[-1:] == (TURN_ABORTED,) else [TURN_ABORTED]
-    return [*outputs, *marker, TurnAborted(turn_id=history.open_turn, reason="interrupted")]
+    marker = (
+        [] if turn.kind in HOUSEKEEPING or history.items[-1:] == (TURN_ABORTED,) else [TURN_ABORTED]
+    )
+    return [*outputs, *marker, TurnAborted(turn_id=turn.turn_id, reason="interrupted")]

@@ -16,6 +16,8 @@ from nurseries import open_lone_nursery
 from nurseries.groups import lone
 from nurseries.processes import ProcessTree, open_spawner
 
+from ..models import Responses
+from ..protocol.facts import ModelFacts
 from .errors import LocalModelError
 from .locations import DEFAULT_MODEL, Weights, locate_program, locate_weights
 
@@ -32,6 +34,15 @@ class LocalServer:
     api_key: str = attrs.field(repr=False)
     model: str
     context_window: int  # in tokens
+
+    @property
+    def facts(self) -> ModelFacts:
+        return ModelFacts(context_window=self.context_window, images=False)
+
+    def client(self) -> Responses:
+        return Responses(
+            self.model, base_url=self.base_url, api_key=self.api_key, chat_response_format=True
+        )
 
 
 @asynccontextmanager

@@ -10,6 +10,7 @@ from .base import (
     Prompt,
     RateLimitsReported,
     ReasoningChunk,
+    RemoteCompactor,
     TextChunk,
     UsageReported,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "Prompt",
     "RateLimitsReported",
     "ReasoningChunk",
+    "RemoteCompactor",
     "Responses",
     "RetryPolicy",
     "TextChunk",

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import attrs
 
-from ..protocol.items import AgentMessage, Item, Reasoning, ToolCall
+from ..protocol.items import AgentMessage, Compaction, Item, Reasoning, ToolCall
 from ..protocol.settings import Settings
 from ..protocol.tool_spec import ToolSpec
 from ..protocol.usage import RateLimit, Usage
@@ -22,6 +22,8 @@ class Prompt:
     tools: tuple[ToolSpec, ...] = ()
     output_schema: Mapping[str, Any] | None = None
     strict_output: bool = True
+    compaction_trigger: bool = False
+    """Ask the server for a `Compaction` item in place of an answer."""
 
 
 @attrs.frozen
@@ -47,7 +49,7 @@ class ReasoningChunk:
 
 @attrs.frozen
 class ItemDone:
-    item: AgentMessage | Reasoning | ToolCall
+    item: AgentMessage | Reasoning | ToolCall | Compaction
 
 
 @attrs.frozen
@@ -87,6 +89,14 @@ class Connection(Protocol):
 
         Raise `StreamFailed` for what a retry may cure, and another `ModelError` for the rest.
         """
+
+
+@runtime_checkable
+class RemoteCompactor(Protocol):
+    """A connection may have this too, for the strategy "remote_v1"."""
+
+    async def compact(self, prompt: Prompt, on_event: OnEvent) -> None:
+        """Like `stream`, with one `Compaction` item as the answer."""
 
 
 class Model(Protocol):

@@ -110,13 +110,15 @@ class HttpLink:
         self._transport: httpx.AsyncHTTPTransport | None = None
         self._opened: httpcore.AsyncNetworkStream | None = None
 
-    async def post(self, body: bytes, headers: Mapping[str, str], reader: Reader) -> None:
+    async def post(
+        self, body: bytes, headers: Mapping[str, str], reader: Reader, subpath: str = ""
+    ) -> None:
         """Feed the response to `reader`. Raises a `ModelError`, or what `reader` raised."""
         endpoint = self._endpoint
         reading = False
         try:
             with trio.move_on_after(endpoint.progress_timeout) as scope:
-                response = await self._send(body, headers)
+                response = await self._send(body, headers, subpath)
                 if not response.is_success:
                     raise await _refusal(response)
                 reader.start(response.headers)
@@ -144,7 +146,7 @@ class HttpLink:
                 if transport is not None:
                     await transport.aclose()
 
-    async def _send(self, body: bytes, headers: Mapping[str, str]) -> httpx.Response:
+    async def _send(self, body: bytes, headers: Mapping[str, str], subpath: str) -> httpx.Response:
         endpoint = self._endpoint
         if self._transport is None:
             self._transport = httpx.AsyncHTTPTransport(
@@ -163,7 +165,7 @@ class HttpLink:
 
         request = httpx.Request(
             "POST",
-            endpoint.url,
+            endpoint.url.copy_with(path=endpoint.url.path + subpath) if subpath else endpoint.url,
             headers=endpoint.headers,
             stream=_Upload(body),
             extensions={"timeout": endpoint.timeouts, "trace": trace},

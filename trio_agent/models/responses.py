@@ -15,7 +15,7 @@ from .retry import RetryPolicy
 from .sse import SseDecoder
 
 if TYPE_CHECKING:
-    from .http import HttpLink
+    from .http import HttpLink, Reader
 
 OPENAI_URL = "https://api.openai.com/v1"
 TURN_STATE = "x-codex-turn-state"
@@ -27,6 +27,9 @@ class Responses:
     `base_url` and `api_key` default to `OPENAI_BASE_URL` and `OPENAI_API_KEY`; pass
     `api_key=""` to send none. A request fails, and is retried, after `idle_timeout` seconds
     without a byte or `progress_timeout` seconds of nothing but keep-alives.
+
+    `chat_response_format` also sends an output schema in the field of Chat Completions, which
+    is the only one that llama.cpp obeys.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class Responses:
         idle_timeout: float = 300,
         progress_timeout: float = 900,
         ssl_context: ssl.SSLContext | None = None,
+        chat_response_format: bool = False,
     ) -> None:
         from .http import Endpoint  # here, so that neither `import` nor a turn waits for httpx
 
@@ -64,6 +68,10 @@ class Responses:
             idle_timeout=idle_timeout,
             progress_timeout=progress_timeout,
         )
+        self._chat_response_format = chat_response_format
+        self.compaction = (
+            "remote_v1" if self._endpoint.shown_url.startswith(OPENAI_URL) else "local"
+        )
 
     def __repr__(self) -> str:
         return f"<Responses {self.name!r} at {self._endpoint.shown_url}>"
@@ -79,14 +87,18 @@ class Responses:
                 "OPENAI_BASE_URL."
             )
         async with aclosing(HttpLink(endpoint)) as link:
-            yield _SseConnection(link, endpoint.secrets)
+            yield _SseConnection(
+                link,
+                endpoint.secrets,
+                RequestEncoder(chat_response_format=self._chat_response_format),
+            )
 
 
 class _SseConnection:
-    def __init__(self, link: "HttpLink", secrets: list[str]) -> None:
+    def __init__(self, link: "HttpLink", secrets: list[str], encoder: RequestEncoder) -> None:
         self._link = link
         self._secrets = secrets
-        self._encoder = RequestEncoder()
+        self._encoder = encoder
         self._turn_id = ""
         self._turn_headers: dict[str, str] = {}
 
@@ -94,16 +106,55 @@ class _SseConnection:
         if prompt.turn_id != self._turn_id:
             self._turn_id, self._turn_headers = prompt.turn_id, {}
         body = await self._encoder.encode(prompt)
+        beta = (
+            {"x-codex-beta-features": "remote_compaction_v2"} if prompt.compaction_trigger else {}
+        )
         try:
-            await self._link.post(body, self._turn_headers, SseReader(on_event, self._turn_headers))
+            await self._post(
+                body, self._turn_headers | beta, SseReader(on_event, self._turn_headers)
+            )
         except ModelError as error:
-            for secret in self._secrets:
-                error.redact(secret)
             model, plain_models = prompt.settings.model, self._encoder.plain_models
             if "Encrypted content is not supported" not in error.message or model in plain_models:
                 raise
             plain_models.add(model)  # only a refusal tells which models cannot reason
             await self.stream(prompt, on_event)
+
+    async def compact(self, prompt: Prompt, on_event: OnEvent) -> None:
+        body, reader = await self._encoder.encode(prompt, for_compact_endpoint=True), WholeReader()
+        await self._post(body, {"accept": "application/json"}, reader, "/compact")
+        reader.finish(on_event)
+
+    async def _post(
+        self, body: bytes, headers: Mapping[str, str], reader: "Reader", subpath: str = ""
+    ) -> None:
+        try:
+            await self._link.post(body, headers, reader, subpath)
+        except ModelError as error:
+            for secret in self._secrets:
+                error.redact(secret)
+            raise
+
+
+class WholeReader:
+    """Takes a response that comes as one JSON object."""
+
+    done = False
+
+    def __init__(self) -> None:
+        self._body = bytearray()
+
+    def start(self, headers: Mapping[str, str]) -> None:
+        pass
+
+    def feed(self, chunk: bytes) -> bool:
+        self._body += chunk
+        return True
+
+    def finish(self, on_event: OnEvent) -> None:
+        ResponseDecoder(on_event).feed(
+            b'{"type":"response.completed","response":%b}' % bytes(self._body)
+        )
 
 
 class SseReader:

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from ..protocol.errors import ResponseIncomplete, StreamFailed, explain
-from ..protocol.items import AgentMessage, Reasoning, ToolCall
+from ..protocol.items import AgentMessage, Compaction, Reasoning, ToolCall
 from ..protocol.text import shorten, well_formed
 from ..protocol.usage import Usage
 from .base import (
@@ -116,7 +116,7 @@ def _done(items: Any) -> list[ModelEvent | Exception]:
     return [ItemDone(item) for item in map(_item, items) if item is not None]
 
 
-def _item(item: Json) -> AgentMessage | Reasoning | ToolCall | None:
+def _item(item: Json) -> AgentMessage | Reasoning | ToolCall | Compaction | None:
     match item.get("type"):
         case "message":
             phase = item.get("phase")
@@ -132,6 +132,8 @@ def _item(item: Json) -> AgentMessage | Reasoning | ToolCall | None:
                 content=_texts(item.get("content")),
                 encrypted_content=item.get("encrypted_content") or None,
             )
+        case "compaction":
+            return Compaction(encrypted_content=item["encrypted_content"])
         case "function_call" | "custom_tool_call" as kind:
             freeform = kind == "custom_tool_call"
             arguments = item.get("input" if freeform else "arguments") or ""

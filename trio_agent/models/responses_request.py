@@ -8,6 +8,7 @@ import trio
 
 from ..protocol.items import (
     AgentMessage,
+    Compaction,
     Item,
     Notice,
     Reasoning,
@@ -23,19 +24,21 @@ from .base import Prompt
 Json = dict[str, Any]
 
 ITEMS_PER_SLICE = 250
+_COMPACT_OPTIONS = ("model", "instructions")
 _TAKES_FREEFORM_TOOLS = re.compile(r"gpt-[5-9]")  # other servers refuse them
 
 
 class RequestEncoder:
     """Encodes each item once, for as long as each prompt extends the one before it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, chat_response_format: bool = False) -> None:
+        self._chat_response_format = chat_response_format
         self._items: tuple[Item, ...] = ()
         self._encoded = bytearray()
         self.plain_models: set[str | None] = set()
         """The models that must not be asked for encrypted reasoning."""
 
-    async def encode(self, prompt: Prompt) -> bytes:
+    async def encode(self, prompt: Prompt, *, for_compact_endpoint: bool = False) -> bytes:
         """Checkpoints only between slices of a long backlog, such as a resumed thread."""
         if prompt.items[: len(self._items)] != self._items:
             self._items, self._encoded = (), bytearray()
@@ -48,8 +51,16 @@ class RequestEncoder:
         options = options_to_wire(prompt)
         if prompt.settings.model not in self.plain_models:
             options["include"] = ["reasoning.encrypted_content"]
+        if self._chat_response_format and "text" in options:
+            options["response_format"] = {
+                "type": "json_schema",
+                "json_schema": options["text"]["format"],
+            }
+        if for_compact_endpoint:
+            options = {key: options[key] for key in _COMPACT_OPTIONS if key in options}
         head = orjson.dumps(options, default=dict)[:-1]
-        return b"".join((head, b',"input":[', self._encoded, b"]}"))
+        trigger = b',{"type":"compaction_trigger"}' if prompt.compaction_trigger else b""
+        return b"".join((head, b',"input":[', self._encoded, trigger, b"]}"))
 
 
 def options_to_wire(prompt: Prompt) -> Json:
@@ -87,8 +98,12 @@ def _tool_to_wire(tool: ToolSpec, freeform: bool) -> Json:
 def item_to_wire(item: Item) -> Json:
     """Item ids are left out: with `store: false`, the server would look them up and fail."""
     match item:
-        case UserMessage() | Notice():
+        case UserMessage():
+            return {"type": "message", "role": "user", "content": _with_images(item)}
+        case Notice():
             return _message("user", "input_text", item.text)
+        case Compaction():
+            return {"type": "compaction", "encrypted_content": item.encrypted_content}
         case AgentMessage():
             return _message("assistant", "output_text", item.text) | _given(phase=item.phase)
         case Reasoning():
@@ -107,8 +122,7 @@ def item_to_wire(item: Item) -> Json:
             return {"type": "function_call", **call, "arguments": _as_object(item.arguments)}
         case ToolOutput():
             kind = "custom_tool_call_output" if item.freeform else "function_call_output"
-            images = [{"type": "input_image", "image_url": image.url} for image in item.images]
-            output = [{"type": "input_text", "text": item.text}, *images] if images else item.text
+            output = _with_images(item) if item.images else item.text
             return {"type": kind, "call_id": item.call_id, "output": output}
         case ShellCommand():
             ending = "Stopped early" if item.exit_code is None else f"Exit code: {item.exit_code}"
@@ -119,6 +133,11 @@ def item_to_wire(item: Item) -> Json:
             return _message("user", "input_text", text)
         case _:
             assert_never(item)
+
+
+def _with_images(item: UserMessage | ToolOutput) -> list[Json]:
+    images = ({"type": "input_image", "image_url": image.url} for image in item.images)
+    return [{"type": "input_text", "text": item.text}, *images]
 
 
 def _message(role: str, part_type: str, text: str) -> Json:

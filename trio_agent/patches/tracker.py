@@ -31,6 +31,10 @@ class DiffTracker:
         self._failure: str | None = None
         self._plans: list[Plan] = []
 
+    @property
+    def follows_commands(self) -> bool:
+        return self._baseline is not None
+
     async def start(self) -> None:
         """Take the baseline. If this is cancelled, the diff covers only the noted patches.
 

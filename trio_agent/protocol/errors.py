@@ -91,6 +91,12 @@ class TaskCrashed(AgentError):
     code = "task_crashed"
 
 
+class HookStopped(AgentError):
+    """The hook that runs after a turn's last response has ended the turn."""
+
+    code = "hook_stopped"
+
+
 class DiffUnavailable(AgentError):
     """The turn's diff cannot be made."""
 

@@ -6,8 +6,9 @@ from typing import ClassVar, Literal
 import attrs
 
 from .changes import FileChange
+from .citations import Citations
 from .errors import AgentError
-from .items import ToolOutput, UserMessage, VisibleItem
+from .items import Compaction, Notice, ToolCall, ToolOutput, UserMessage, VisibleItem
 from .requests import Answer, Request
 from .settings import Settings
 from .text import well_formed
@@ -46,6 +47,8 @@ class _Ending(_OfTurn):
     tool_calls: int = 0
     duration: float = 0.0
     """Seconds since the turn started."""
+    citations: tuple[Citations, ...] = ()
+    """The memories that the model cited, which are left out of its visible text."""
 
 
 @attrs.frozen(kw_only=True)
@@ -59,6 +62,7 @@ class TurnStarted(_OfTurn):
     type: ClassVar[Literal["turn_started"]] = "turn_started"
     kind: str = "regular"
     model: str = attrs.field(converter=well_formed)
+    cwd: str | None = attrs.field(default=None, converter=attrs.converters.optional(well_formed))
 
 
 @attrs.frozen(kw_only=True)
@@ -140,6 +144,40 @@ class TurnDiff(_OfTurn):
 
     type: ClassVar[Literal["turn_diff"]] = "turn_diff"
     diff: str
+    complete: bool = True
+    """False if commands ran outside a git repository, where their changes are not seen."""
+
+
+@attrs.frozen(kw_only=True)
+class CompactionStarted(_OfTurn):
+    type: ClassVar[Literal["compaction_started"]] = "compaction_started"
+    trigger: Literal["manual", "auto"]
+
+
+@attrs.frozen(kw_only=True)
+class Compacted(_OfTurn):
+    """History is now the items that stood at the places `kept`, and then `added`."""
+
+    type: ClassVar[Literal["compacted"]] = "compacted"
+    kept: tuple[int, ...]
+    added: tuple[Notice | Compaction, ...]
+    tokens: int
+    """The thread's size before."""
+
+
+@attrs.frozen(kw_only=True)
+class RolledBack(_OfTurn):
+    type: ClassVar[Literal["rolled_back"]] = "rolled_back"
+    dropped: tuple[str, ...]
+    """The ids of the turns that history no longer has."""
+
+
+@attrs.frozen(kw_only=True)
+class ReviewProgress(_OfTurn):
+    """The reviewer has made a call, in its own thread."""
+
+    type: ClassVar[Literal["review_progress"]] = "review_progress"
+    call: ToolCall
 
 
 @attrs.frozen
@@ -260,6 +298,10 @@ Event = (
     | RequestResolved
     | FilesChanged
     | TurnDiff
+    | CompactionStarted
+    | Compacted
+    | RolledBack
+    | ReviewProgress
     | PlanUpdated
     | TerminalOutput
     | TerminalEnded

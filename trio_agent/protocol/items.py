@@ -30,6 +30,11 @@ class UserMessage:
     client_id: str | None = attrs.field(
         default=None, converter=attrs.converters.optional(well_formed)
     )
+    images: tuple[Image, ...] = ()
+    withheld: bool = False
+    """A hook blocked it, or was interrupted before it could pass it. The model never sees it."""
+    from_hook: bool = False
+    """It is the prompt of the Stop hooks."""
 
 
 @attrs.frozen(kw_only=True)
@@ -96,6 +101,23 @@ class Notice:
     text: str = attrs.field(converter=well_formed)
 
 
-Item = UserMessage | AgentMessage | Reasoning | ToolCall | ToolOutput | ShellCommand | Notice
+@attrs.frozen(kw_only=True)
+class Compaction:
+    """The server's own summary of the thread, which only it can read."""
+
+    type: ClassVar[Literal["compaction"]] = "compaction"
+    encrypted_content: str = attrs.field(converter=well_formed)
+
+
+Item = (
+    UserMessage
+    | AgentMessage
+    | Reasoning
+    | ToolCall
+    | ToolOutput
+    | ShellCommand
+    | Notice
+    | Compaction
+)
 VisibleItem = UserMessage | AgentMessage | Reasoning | ToolCall | ShellCommand
 """The items that get `ItemStarted` and `ItemCompleted` events."""

@@ -1,11 +1,13 @@
 """What a client can ask of a session."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+import builtins
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Literal, TypedDict, get_args
 
 import attrs
 from attrs.validators import instance_of, optional
 
+from .images import BrokenImage, Image, ImageSource, load_image
 from .items import new_id
 from .requests import (
     Answer,
@@ -22,7 +24,30 @@ from .requests import (
     ToolApprovalRequest,
     check_decision,
 )
-from .settings import Settings
+from .review import ReviewTarget
+from .settings import COUNT, Settings
+
+MAX_IMAGES = 50
+
+
+def _images(sources: Iterable[ImageSource | BrokenImage]) -> tuple[Image | BrokenImage, ...]:
+    if isinstance(sources, str | bytes):
+        raise TypeError("images is a list of paths, URLs or bytes.")
+    if len(sources := list(sources)) > MAX_IMAGES:
+        raise ValueError(f"One input can have {MAX_IMAGES} images, not {len(sources)}.")
+    return tuple(map(load_image, sources))
+
+
+class TurnOptions(TypedDict, total=False):
+    """The fields of `UserInput` that `run` and `start_turn` take."""
+
+    images: Iterable[ImageSource]
+    settings: Settings | None
+    output_schema: Mapping[str, Any] | None
+    output_type: type | None
+    strict_output: bool
+    max_steps: int | None
+    max_tokens: int | None
 
 
 @attrs.frozen
@@ -31,12 +56,21 @@ class UserInput:
 
     type: ClassVar[Literal["user_input"]] = "user_input"
     text: str = attrs.field(validator=instance_of(str))
+    images: tuple[Image | BrokenImage, ...] = attrs.field(
+        default=(), kw_only=True, converter=_images
+    )
+    """Paths, URLs or bytes. Files are read as the op is made."""
     settings: Settings | None = attrs.field(
         default=None, kw_only=True, validator=optional(instance_of(Settings))
     )
     """Changes to the thread's settings. A turn that is already running keeps its own."""
     output_schema: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
     """A JSON Schema for the answer, if this input starts a turn."""
+    output_type: "builtins.type | None" = attrs.field(default=None, kw_only=True)
+    """Or a class, of which `result.output` is then an instance."""
+    max_steps: int | None = attrs.field(default=None, kw_only=True, validator=optional(COUNT))
+    max_tokens: int | None = attrs.field(default=None, kw_only=True, validator=optional(COUNT))
+    """These two take the place of `Limits.steps` and `Limits.tokens`, for the turn it starts."""
     strict_output: bool = attrs.field(default=True, kw_only=True)
     """Whether the server must hold the answer to the schema, which allows no optional field."""
     expected_turn_id: str | None = attrs.field(default=None, kw_only=True)
@@ -49,6 +83,39 @@ class Interrupt:
 
     type: ClassVar[Literal["interrupt"]] = "interrupt"
     turn_id: str | None = None
+
+
+@attrs.frozen
+class StopAfterStep:
+    """Let the active turn's response and its calls finish, and stop before the next request."""
+
+    type: ClassVar[Literal["stop_after_step"]] = "stop_after_step"
+    turn_id: str | None = None
+
+
+@attrs.frozen
+class Compact:
+    """Compact the thread, as a turn in place of the active one."""
+
+    type: ClassVar[Literal["compact"]] = "compact"
+
+
+@attrs.frozen
+class Review:
+    """Have a change reviewed, as a turn in place of the active one."""
+
+    type: ClassVar[Literal["review"]] = "review"
+    target: ReviewTarget = attrs.field(validator=instance_of(get_args(ReviewTarget)))
+    model: str | None = attrs.field(default=None, validator=optional(instance_of(str)))
+
+
+@attrs.frozen
+class ThreadRollback:
+    """Take back the latest turns, and on request their changes to files. No turn may be running."""
+
+    type: ClassVar[Literal["thread_rollback"]] = "thread_rollback"
+    turns: int = attrs.field(default=1, validator=COUNT)
+    undo_files: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen
@@ -140,6 +207,10 @@ class RefreshMcpServers:
 Op = (
     UserInput
     | Interrupt
+    | StopAfterStep
+    | Compact
+    | Review
+    | ThreadRollback
     | ThreadSettings
     | RunUserShellCommand
     | CleanBackgroundTerminals

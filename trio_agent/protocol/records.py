@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 import attrs
 
-from .events import TerminalEvent, TurnStarted
+from .events import Compacted, RolledBack, TerminalEvent, TurnDiff, TurnStarted
 from .items import Item
 from .usage import Usage
 
@@ -13,6 +13,8 @@ from .usage import Usage
 class TokensUsed:
     type: ClassVar[Literal["tokens_used"]] = "tokens_used"
     usage: Usage
+    of_thread: bool = True
+    """False for a request that did not carry the thread as it is, such as the Guardian's."""
 
 
 @attrs.frozen
@@ -22,4 +24,6 @@ class StepEnded:
     type: ClassVar[Literal["step_ended"]] = "step_ended"
 
 
-Record = Item | TurnStarted | TokensUsed | StepEnded | TerminalEvent
+Record = (
+    Item | TurnStarted | TokensUsed | StepEnded | Compacted | RolledBack | TurnDiff | TerminalEvent
+)

@@ -13,6 +13,7 @@ SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)
 
 ApprovalPolicy = Literal["untrusted", "on-failure", "on-request", "never"]
+CompactionStrategy = Literal["local", "remote_v1", "remote_v2", "token_budget"]
 Reviewer = Literal["user", "auto_review"]
 
 
@@ -59,6 +60,10 @@ class Settings:
         default=None, validator=optional(in_(get_args(Reviewer)))
     )
     """With "auto_review" the Guardian decides approvals, in place of the approver."""
+    compaction: CompactionStrategy | None = attrs.field(
+        default=None, validator=optional(in_(get_args(CompactionStrategy)))
+    )
+    """By default the model's provider decides."""
 
     def updated(self, changes: "Settings") -> "Settings":
         chosen = attrs.asdict(changes, recurse=False, filter=lambda _, value: value is not None)
@@ -112,6 +117,9 @@ class Limits:
     """From an interrupt until whatever still runs is cancelled."""
     steps: int = attrs.field(default=1000, validator=COUNT)
     """Requests in one turn, not counting retries."""
+    tokens: int | None = attrs.field(default=None, validator=optional(COUNT))
+    """Spent in one turn. It is checked before each request."""
+    stop_hook_blocks: int = attrs.field(default=20, validator=COUNT)
     calls_per_step: int = attrs.field(default=256, validator=COUNT)
     input_chars: int = attrs.field(default=1_048_576, validator=COUNT)
     pending_inputs: int = attrs.field(default=1000, validator=COUNT)

@@ -52,7 +52,8 @@ def review_prompt(request: ApprovalRequest, history: Sequence[Item], settings: S
         raise ValueError(f"the action is over {ACTION_CHARS:,} characters")
     entries, others_left, user_chars_left = [], RECENT_ITEMS, USER_CHARS
     for item in reversed(history):
-        if isinstance(item, UserMessage) and user_chars_left > 0:
+        by_the_user = isinstance(item, UserMessage) and not (item.withheld or item.from_hook)
+        if isinstance(item, UserMessage) and by_the_user and user_chars_left > 0:
             entries.append({"from": "user", "text": shorten(item.text, user_chars_left)})
             user_chars_left -= len(item.text)
         elif others_left and (entry := _entry(item)):

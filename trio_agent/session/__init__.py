@@ -1,8 +1,18 @@
-"""A thread's live state: the reactor, the task lifecycle and the handles that users hold."""
+"""A thread that is open for turns."""
 
+from .children import watched
 from .handle import Turn
-from .opening import load_history, open_session
+from .opening import open_session
 from .result import TurnResult
 from .session import Session
+from .threads import fork_thread, load_history
 
-__all__ = ["Session", "Turn", "TurnResult", "load_history", "open_session"]
+__all__ = [
+    "Session",
+    "Turn",
+    "TurnResult",
+    "fork_thread",
+    "load_history",
+    "open_session",
+    "watched",
+]

@@ -1,10 +1,6 @@
 """What each op does. Every handler is synchronous, so none can hold up an interrupt."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import orjson
-import trio
+import attrs
 
 from ..protocol.errors import (
     ActiveTurnNotSteerable,
@@ -14,23 +10,34 @@ from ..protocol.errors import (
     TurnActive,
 )
 from ..protocol.events import AbortReason, SettingsChanged
+from ..protocol.images import BrokenImage, Image
 from ..protocol.items import UserMessage
 from ..protocol.ops import (
     AnswerOp,
     CleanBackgroundTerminals,
+    Compact,
     Interrupt,
     RefreshMcpServers,
+    Review,
     RunUserShellCommand,
     Shutdown,
+    StopAfterStep,
     Submission,
+    ThreadRollback,
     ThreadSettings,
+    TraceContext,
     UserInput,
 )
-from ..protocol.settings import Constraints, Settings
-from ..tasks import RegularTask, SessionTask
+from ..protocol.settings import Constraints, Limits, Settings
+from ..store import FileStore
+from ..tasks import CompactTask, RegularTask, ReviewTask, SessionTask
 from ..turn import TurnContext
 from .lifecycle import LiveTurn
+from .output import OutputForm, output_form
+from .rollback import RollbackTask
 from .services import Services
+
+TaskOp = Compact | Review | RunUserShellCommand | ThreadRollback
 
 
 class Director:
@@ -41,7 +48,7 @@ class Director:
 
     def __init__(self, services: Services, settings: Settings, constraints: Constraints) -> None:
         self.settings = settings
-        self.closing = trio.Event()
+        self.closing = services.closing
         self.closed_by: str | None = None
         self._services = services
         self._constraints = constraints
@@ -63,8 +70,10 @@ class Director:
                 self._interrupt(turn_id)
             case ThreadSettings(changes):
                 self._apply(self._checked(changes), submission)
-            case RunUserShellCommand(command):
-                self.start_shell(submission.id, command)
+            case StopAfterStep(turn_id):
+                self._expect(self._unsettled(), turn_id).stop_after_step = True
+            case RunUserShellCommand() | Compact() | Review() | ThreadRollback() as op:
+                self.start_other(submission.id, op)
             case CleanBackgroundTerminals(terminal_id):
                 self._services.toolbox.require_bench().background.stop(terminal_id)
             case RefreshMcpServers() if self._services.toolbox.hub is not None:
@@ -72,7 +81,9 @@ class Director:
             case RefreshMcpServers():
                 raise InvalidInput("This session has no MCP servers.")
             case AnswerOp() as op:
-                self._expect(self._unsettled(), None).desk.answer(op.request_id, op.kind, op.answer)
+                self._expect(self._unsettled(), None).parts.desk.answer(
+                    op.request_id, op.kind, op.answer
+                )
             case Shutdown():
                 self.closed_by = submission.id
                 self.shut_down()
@@ -85,30 +96,46 @@ class Director:
 
     def start(self, submission: Submission, op: UserInput) -> LiveTurn:
         """Start a regular turn, once any turn that is ending has ended."""
-        if (active := self._unsettled()) is not None:
-            raise TurnActive(f"Turn {active.id} is running. Wait for it, steer it or interrupt it.")
-        settings, message = self._checked(op.settings), self._message(submission, op)
-        schema = _json_copy(op.output_schema)
-        self._apply(settings, submission)
-        turn = self._enqueue(
-            RegularTask(self._services.toolbox.bench),
-            submission.id,
-            output_schema=schema,
-            strict_output=op.strict_output,
-            trace=submission.trace,
+        self._check_idle()
+        settings, message, form = (
+            self._checked(op.settings),
+            self._message(submission, op),
+            output_form(op),
         )
-        turn.inbox.put(message)
+        self._apply(settings, submission)
+        limits = self._services.limits
+        if op.max_steps or op.max_tokens:
+            limits = attrs.evolve(
+                limits, steps=op.max_steps or limits.steps, tokens=op.max_tokens or limits.tokens
+            )
+        task = RegularTask(self._services.toolbox.bench)
+        turn = self._enqueue(task, submission.id, limits, form, submission.trace)
+        turn.parts.inbox.put(*message)
         return turn
 
-    def start_shell(self, turn_id: str, command: str) -> LiveTurn:
-        bench = self._services.toolbox.require_bench()
-        from ..tasks.user_shell import UserShellCommandTask  # loads the coding tools
+    def start_other(self, turn_id: str, op: TaskOp) -> LiveTurn:
+        services = self._services
+        task: SessionTask
+        match op:
+            case Compact():
+                task = CompactTask()
+            case Review():
+                services.toolbox.require_bench()
+                self._checked(Settings(model=op.model))
+                task = ReviewTask(op.target, op.model, services.children.ask)
+            case ThreadRollback():
+                self._check_idle()
+                task = RollbackTask(services, op.turns, op.undo_files)
+            case RunUserShellCommand():
+                bench = services.toolbox.require_bench()
+                from ..tasks.user_shell import UserShellCommandTask  # loads the coding tools
 
-        return self.replace(UserShellCommandTask(self._usable(command), bench), turn_id)
+                task = UserShellCommandTask(self._usable(op.command), bench)
+        return self.replace(task, turn_id)
 
     def replace(self, task: SessionTask, turn_id: str) -> LiveTurn:
         self._stop_all("replaced")
-        return self._enqueue(task, turn_id)
+        return self._enqueue(task, turn_id, self._services.limits)
 
     def shut_down(self) -> None:
         self.closing.set()
@@ -119,16 +146,37 @@ class Director:
         for turn in self._turns:
             turn.stop(reason)
 
-    def _enqueue(self, task: SessionTask, turn_id: str, **extras: Any) -> LiveTurn:
+    def _check_idle(self) -> None:
+        if (active := self._unsettled()) is not None:
+            raise TurnActive(f"Turn {active.id} is running. Wait for it, steer it or interrupt it.")
+
+    def _enqueue(
+        self,
+        task: SessionTask,
+        turn_id: str,
+        limits: Limits,
+        form: OutputForm | None = None,
+        trace: TraceContext | None = None,
+    ) -> LiveTurn:
         """The slot holds the new turn until those before it have ended."""
+        services, settings = self._services, self.settings
+        facts, store = services.facts_of(settings.model), services.store
         context = TurnContext(
-            thread_id=self._services.thread_id,
+            thread_id=services.thread_id,
             turn_id=turn_id,
-            settings=self.settings,
-            limits=self._services.limits,
-            **extras,
+            settings=settings
+            if facts.parallel_tool_calls
+            else attrs.evolve(settings, parallel_tool_calls=False),
+            limits=limits,
+            facts=facts,
+            output_schema=form.schema if form else None,
+            strict_output=form is None or form.strict,
+            trace=trace,
+            transcript_path=str(store.path(services.thread_id))
+            if services.toolbox.hooks and isinstance(store, FileStore)
+            else None,
         )
-        turn = LiveTurn(task, context, self._services)
+        turn = LiveTurn(task, context, services, form)
         self._turns = (*(each for each in self._turns if each.result is None), turn)
         return turn
 
@@ -137,7 +185,7 @@ class Director:
         turn = self._expect(self._unsettled(), op.expected_turn_id)
         if turn.task.kind != RegularTask.kind:
             raise ActiveTurnNotSteerable(f"A {turn.task.kind} turn is running, and takes no input.")
-        turn.inbox.put(message)
+        turn.parts.inbox.put(*message)
         self._apply(settings, submission)
 
     def _interrupt(self, turn_id: str | None) -> None:
@@ -156,9 +204,16 @@ class Director:
             raise NoActiveTurn(f"Turn {turn_id} is not active; turn {turn.id} is.")
         return turn
 
-    def _message(self, submission: Submission, op: UserInput) -> UserMessage:
-        text = self._usable(op.text)
-        return UserMessage(id=submission.id, text=text, client_id=submission.client_message_id)
+    def _message(self, submission: Submission, op: UserInput) -> tuple[UserMessage, str | None]:
+        """The message, and what is wrong with its images."""
+        message = UserMessage(
+            id=submission.id,
+            text=self._usable(op.text),
+            client_id=submission.client_message_id,
+            images=tuple(image for image in op.images if isinstance(image, Image)),
+        )
+        problems = (image.problem for image in op.images if isinstance(image, BrokenImage))
+        return message, " ".join(problems) or None
 
     def _usable(self, text: str) -> str:
         limit = self._services.limits.input_chars
@@ -181,12 +236,3 @@ class Director:
         if settings != self.settings:
             self.settings = settings
             self._services.bus.publish(SettingsChanged(submission_id=cause.id, settings=settings))
-
-
-def _json_copy(schema: Mapping[str, Any] | None) -> Any:
-    if not isinstance(schema, Mapping | None):
-        raise InvalidInput(f"The output schema must be a dict of JSON Schema, not {schema!r}.")
-    try:
-        return orjson.loads(orjson.dumps(schema, default=dict))
-    except TypeError as error:
-        raise InvalidInput(f"The output schema is not JSON: {error}.") from error

@@ -1,8 +1,5 @@
 """Runs the Guardian's reviews, each in a child session that can only read."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-
 import attrs
 import trio
 
@@ -12,15 +9,15 @@ from ..protocol.requests import ApprovalRequest, Decision, Denied
 from ..protocol.settings import Settings
 from ..safety import guardian
 from ..turn import Transcript
+from .children import Children
 from .session import Session
 
 REVIEW_STEPS = 20
-REVIEW_TOOLS = ("exec_command", "write_stdin", "view_image")
 
 
 @attrs.frozen
 class Guardian:
-    _open_child: Callable[[Settings], AbstractAsyncContextManager[Session]]
+    _children: Children
     _history: History
 
     async def review(
@@ -44,10 +41,9 @@ class Guardian:
             model=settings.model,
             instructions=guardian.INSTRUCTIONS,
             reasoning_effort=settings.reasoning_effort and "low",  # some models take none
-            sandbox_mode="read-only",
-            approval_policy="never",
         )
-        async with self._open_child(its_own) as child:
+        # No AGENTS.md: the project is what the Guardian may have to guard against.
+        async with self._children.open(its_own, steps=REVIEW_STEPS, project_context=False) as child:
             try:
                 for _ in range(guardian.ATTEMPTS - 1):
                     try:
@@ -56,7 +52,7 @@ class Guardian:
                         prompt = 'Answer with one JSON object, with "outcome" "allow" or "deny".'
                 return await _ask(child, prompt)
             finally:
-                transcript.add_usage(child.usage)
+                transcript.add_usage(child.usage, of_thread=False)
 
 
 async def _ask(child: Session, prompt: str) -> Decision:

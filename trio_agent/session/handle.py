@@ -1,13 +1,28 @@
 """The user's handle on one turn."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from functools import partial
+from typing import Any
+
+import trio
 
 from ..protocol.events import Event
+from ..protocol.images import ImageSource
 from ..protocol.ops import Submission, UserInput
 from .director import Director
 from .lifecycle import LiveTurn
 from .reactor import Reactor
 from .result import TurnResult
+
+
+async def make_input(text: str, **options: Any) -> UserInput:
+    """In a thread if it has images, which may be files."""
+    make = partial(UserInput, text, **options)
+    return (
+        await trio.to_thread.run_sync(make, abandon_on_cancel=True)
+        if options.get("images")
+        else make()
+    )
 
 
 class Turn:
@@ -30,9 +45,9 @@ class Turn:
     def __aiter__(self) -> AsyncIterator[Event]:
         return self._events
 
-    async def steer(self, text: str) -> None:
+    async def steer(self, text: str, *, images: Iterable[ImageSource] = ()) -> None:
         """Add input that the turn will answer. Raises `NoActiveTurn` once it is ending."""
-        submission = Submission(op=UserInput(text, expected_turn_id=self.id))
+        submission = Submission(op=await make_input(text, images=images, expected_turn_id=self.id))
         await self._reactor.call(lambda: self._director.handle(submission))
 
     async def interrupt(self) -> None:
@@ -46,6 +61,10 @@ class Turn:
     def interrupt_nowait(self) -> None:
         """Stop the turn, without waiting for its end."""
         self._reactor.interrupt(self._live)
+
+    def stop_after_step(self) -> None:
+        """Let the response and its calls finish, and stop before the next request."""
+        self._live.stop_after_step = True
 
     def interrupt_from_thread(self) -> None:
         """`interrupt_nowait` for any other thread, or a signal handler."""

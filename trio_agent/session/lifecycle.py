@@ -1,6 +1,8 @@
 """A turn from its start to its one ending."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 import attrs
 import trio
@@ -8,7 +10,7 @@ import trio
 from nurseries import Broadcast, Job, open_lone_nursery
 from nurseries.slot import UNWIND
 
-from ..history import TURN_ABORTED
+from ..history import HOUSEKEEPING, TURN_ABORTED
 from ..protocol.errors import AgentError, SessionClosed, TaskCrashed, explain
 from ..protocol.events import (
     AbortReason,
@@ -22,8 +24,10 @@ from ..protocol.events import (
     WarningEvent,
     merge_deltas,
 )
-from ..tasks import SessionTask, TaskContext
-from ..turn import Desk, Inbox, Sampler, Steps, Transcript, TurnContext
+from ..tasks import SessionTask
+from ..turn import Extension, Step, Transcript, TurnContext
+from .assembly import TurnParts
+from .output import OutputForm
 from .result import TurnResult
 from .services import Services
 
@@ -37,13 +41,21 @@ promise is 10 ms."""
 class LiveTurn:
     """Puts a task in the slot. Completion, failure and abort all end in `_finish`."""
 
-    def __init__(self, task: SessionTask, context: TurnContext, services: Services) -> None:
+    def __init__(
+        self,
+        task: SessionTask,
+        context: TurnContext,
+        services: Services,
+        form: OutputForm | None = None,
+    ) -> None:
         self.id = context.turn_id
         self.task = task
         self.events = Broadcast[Event](limit=context.limits.unread_events, merge=merge_deltas)
         self.settled = False
         """The outcome is decided, and the turn takes no more input."""
         self.result: TurnResult | None = None
+        self.stop_after_step = False
+        self._form = form
         self._context = context
         self._services = services
         self._abort_reason: AbortReason | None = None
@@ -52,14 +64,8 @@ class LiveTurn:
         self.job = services.slot.enqueue(self._run, self._finish, name=task.span_name)
         guard = self.job.fence.guard
         self._transcript = Transcript(self.id, guard(services.record), guard(self._emit))
-        self.inbox = Inbox(self._transcript, context.limits.pending_inputs)
-        self.desk = Desk(
-            services.responders,
-            context.settings,
-            self._transcript,
-            self.job.token,
-            lambda: self.stop("interrupted"),
-        )
+        interrupt = partial(self.stop, "interrupted")
+        self.parts = TurnParts(services, context, self._transcript, self.job.token, interrupt)
 
     def stop(self, reason: AbortReason) -> None:
         """Begin the abort. If the outcome is settled, this only hurries the ending."""
@@ -75,26 +81,8 @@ class LiveTurn:
 
     async def _run(self, job: Job) -> None:
         self._begin()
-        services = self._services
-        sampler = Sampler(
-            connection=services.connection,
-            retry=services.retry,
-            history=services.history,
-            transcript=self._transcript,
-            token=job.token,
-            desk=self.desk,
-            flush=services.writer.flush,
-        )
         async with open_lone_nursery() as nursery:
-            context = TaskContext(
-                turn=self._context,
-                token=job.token,
-                nursery=nursery,
-                transcript=self._transcript,
-                inbox=self.inbox,
-                steps=Steps(self._context, services.toolbox, job.token),
-                sampler=sampler,
-            )
+            context = self.parts.for_the_task(nursery, self._before_a_step)
             try:
                 await self.task.run(context)
             finally:
@@ -103,17 +91,41 @@ class LiveTurn:
 
     def _begin(self) -> float:
         if self._started_at is None:
-            self._started_at = trio.current_time()
-            model = self._context.settings.model or ""
-            started = TurnStarted(turn_id=self.id, kind=self.task.kind, model=model)
-            self._services.record(started)
+            self._started_at, services = trio.current_time(), self._services
+            bench, services.toolbox.connectors = services.toolbox.bench, frozenset()
+            started = TurnStarted(
+                turn_id=self.id,
+                kind=self.task.kind,
+                model=self._context.settings.model or "",
+                cwd=str(bench.workspace.path) if bench else None,
+            )
+            services.record(started)
             self._emit(started)
+            self._tell_extensions(lambda each: each.turn_started(self._context))
         return self._started_at
+
+    def _before_a_step(self, step: Step) -> None:
+        if self.stop_after_step:
+            self.stop("interrupted")
+        elif not self.job.token.requested:
+            self._tell_extensions(lambda each: each.step_started(step))
+
+    def _tell_extensions(self, call: Callable[[Extension], None]) -> None:
+        for extension in self._services.extensions:
+            try:
+                call(extension)
+            except Exception as error:
+                message = f"The extension {type(extension).__name__} failed with {explain(error)}"
+                if self.result is None:
+                    self._transcript.warn(message)
+                else:  # no event of the turn may follow its ending
+                    self._emit(WarningEvent(message=message))
 
     async def _finish(self, job: Job) -> None:
         writer, limits = self._services.writer, self._context.limits
         with job.fence.lifted():
             ending = self._wind_up(job)
+            self._tell_extensions(partial(_report_ending, self._context, ending))
         self._services.record(ending)
         with (
             trio.move_on_after(limits.store_wait),
@@ -130,11 +142,20 @@ class LiveTurn:
         self.result = TurnResult(
             ending=ending,
             warnings=tuple(self._warnings),
-            expects_json=self._context.output_schema is not None,
+            form=self._form,
+            value=self._transcript.value,
         )
         self._emit(ending)
         self.events.close()
         writer.sync_soon()
+        self._afterwards()
+
+    def _afterwards(self) -> None:
+        services = self._services
+        if services.toolbox.bench is not None and self._transcript.tool_calls:
+            services.toolbox.bench.changes.report_late(services.record)
+        if services.slot.latest is self.job and not services.closing.is_set():
+            self._tell_extensions(lambda each: each.thread_idle(services.submit))
 
     def _wind_up(self, job: Job) -> TerminalEvent:
         """Close what the task left open, in one synchronous step."""
@@ -149,12 +170,13 @@ class LiveTurn:
                 "straggler",
             )
         transcript.end_step()
-        self.inbox.admit()
+        self.parts.inbox.admit(withheld=self.parts.hooks.has("UserPromptSubmit"))
 
         ending: TerminalEvent
         if self._abort_reason is not None:
             self._abort_task(job.error)
-            transcript.add(TURN_ABORTED)
+            if self.task.kind not in HOUSEKEEPING:
+                transcript.add(TURN_ABORTED)
             ending = TurnAborted(
                 turn_id=self.id, reason=self._abort_reason, last_message=transcript.last_message
             )
@@ -166,6 +188,7 @@ class LiveTurn:
         return attrs.evolve(
             ending,
             usage=transcript.usage,
+            citations=tuple(transcript.citations),
             tool_calls=transcript.tool_calls,
             duration=trio.current_time() - started_at,
         )
@@ -195,3 +218,10 @@ class LiveTurn:
             self._services.rate_limits = event.limits
         self.events.publish(event)
         self._services.bus.publish(event)
+
+
+def _report_ending(turn: TurnContext, ending: TerminalEvent, extension: Extension) -> None:
+    if isinstance(ending, TurnAborted):
+        extension.turn_aborted(turn, ending)
+    else:
+        extension.turn_stopped(turn, ending)

@@ -8,7 +8,7 @@ import trio
 
 from ..protocol.errors import AgentError
 from ..protocol.events import Emit, ErrorEvent
-from ..protocol.ops import Submission
+from ..protocol.ops import Op, Submission
 from .director import Director
 from .lifecycle import LiveTurn
 
@@ -29,6 +29,12 @@ class Reactor:
         self._director.check_open()
         self._wakeup.unpark()
         await self._send.send(submission)
+
+    def submit_nowait(self, op: Op) -> str:
+        self._director.check_open()
+        self._send.send_nowait(submission := Submission(op=op))
+        self._wakeup.unpark()
+        return submission.id
 
     async def call(self, handler: Callable[[], T]) -> T:
         """Run a handler in its place in the order, for a caller that needs the answer.

@@ -1,6 +1,5 @@
 """How a turn ended."""
 
-import json
 from typing import Any, Literal
 
 import attrs
@@ -8,6 +7,7 @@ import attrs
 from ..protocol.errors import AgentError, InvalidOutput
 from ..protocol.events import TerminalEvent, TurnAborted
 from ..protocol.usage import Usage
+from .output import OutputForm
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -15,7 +15,8 @@ class TurnResult:
     ending: TerminalEvent
     """The terminal event, with the turn's id, duration and number of tool calls."""
     warnings: tuple[str, ...] = ()
-    _expects_json: bool = False
+    _form: OutputForm | None = None
+    _value: object = None
 
     def __repr__(self) -> str:
         return f"<TurnResult {self.status}: {self.error or self.text!r}>"
@@ -44,13 +45,10 @@ class TurnResult:
 
     @property
     def output(self) -> Any:
-        """`text`, parsed as JSON if the turn had an output schema."""
+        """The answer in the form that was asked for, or a review's findings, or else `text`."""
         text = self.text
-        if not self._expects_json:
-            return text
-        if self.status == "interrupted":
+        if self._value is not None:
+            return self._value
+        if self.status == "interrupted" and self._form is not None:
             raise InvalidOutput("The turn was interrupted, so it has no output.")
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InvalidOutput(f"The answer is not JSON ({error}): {text[:200]!r}") from error
+        return text if self._form is None else self._form.parse(text)

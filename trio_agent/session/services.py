@@ -1,17 +1,23 @@
 """What a session lends to each of its turns."""
 
+from collections.abc import Callable
+
 import attrs
+import trio
 
 from nurseries import Broadcast, TaskSlot
 
 from ..history import History
 from ..models import Connection, RetryPolicy
 from ..protocol.events import Event
+from ..protocol.facts import ModelFacts
+from ..protocol.ops import Op
 from ..protocol.records import Record
-from ..protocol.settings import Limits
+from ..protocol.settings import CompactionStrategy, Limits
 from ..protocol.usage import RateLimit
-from ..store import StoreWriter
-from ..turn import Responders
+from ..store import Store, StoreWriter
+from ..turn import Extension, Responders
+from .children import Children
 from .toolbox import Toolbox
 
 
@@ -20,13 +26,20 @@ class Services:
     thread_id: str
     limits: Limits
     history: History
+    store: Store
     writer: StoreWriter
     bus: Broadcast[Event]
     slot: TaskSlot
     connection: Connection
     retry: RetryPolicy
+    compaction: CompactionStrategy
+    facts_of: Callable[[str | None], ModelFacts]
     toolbox: Toolbox
+    children: Children
+    extensions: tuple[Extension, ...]
+    submit: Callable[[Op], str] = attrs.field(init=False)
     responders: Responders
+    closing: trio.Event = attrs.Factory(trio.Event)
     rate_limits: tuple[RateLimit, ...] = ()
 
     def record(self, record: Record) -> None:

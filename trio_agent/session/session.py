@@ -1,21 +1,32 @@
 """The user's handle on a thread."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
+from typing import Unpack
 
 import trio
 
 from nurseries import Subscription
 
+from ..protocol.errors import NoActiveTurn
 from ..protocol.events import Event
 from ..protocol.items import Item, new_id
-from ..protocol.ops import Op, Submission, TraceContext, UserInput
+from ..protocol.ops import (
+    Compact,
+    Op,
+    Review,
+    RunUserShellCommand,
+    Submission,
+    ThreadRollback,
+    TraceContext,
+    TurnOptions,
+)
+from ..protocol.review import ReviewTarget
 from ..protocol.settings import Settings
 from ..protocol.usage import RateLimit, Usage
 from ..tasks import SessionTask
 from ..tools import Tool
-from .director import Director
-from .handle import Turn
+from .director import Director, TaskOp
+from .handle import Turn, make_input
 from .lifecycle import LiveTurn
 from .reactor import Reactor
 from .result import TurnResult
@@ -72,44 +83,27 @@ class Session:
     async def run(
         self,
         text: str,
-        *,
-        settings: Settings | None = None,
-        output_schema: Mapping[str, Any] | None = None,
-        strict_output: bool = True,
+        **options: Unpack[TurnOptions],
     ) -> TurnResult:
         """Run one turn to its end.
 
         Cancelling this call interrupts the turn, and waits for its ending: one grace period
         at most. Like `start_turn`, it raises if the turn cannot start.
         """
-        op = UserInput(
-            text, settings=settings, output_schema=output_schema, strict_output=strict_output
-        )
+        op = await make_input(text, **options)
         turn = await self._reactor.call(lambda: self._director.start(Submission(op=op), op))
-        try:
-            return await turn.wait()
-        finally:
-            if turn.result is None:
-                self._reactor.interrupt(turn)
-                # So that the caller finds the turn over. The ending has its own deadline.
-                with trio.move_on_after(self._services.limits.grace + 1, shield=True):
-                    await turn.job.wait()
+        return await self._see_through(turn)
 
     async def start_turn(
         self,
         text: str,
-        *,
-        settings: Settings | None = None,
-        output_schema: Mapping[str, Any] | None = None,
-        strict_output: bool = True,
+        **options: Unpack[TurnOptions],
     ) -> Turn:
         """Start a turn. Raises `TurnActive` while one is running, unless that one is ending.
 
         `settings` change the thread's, from this turn on. If cancelled, no turn has started.
         """
-        op = UserInput(
-            text, settings=settings, output_schema=output_schema, strict_output=strict_output
-        )
+        op = await make_input(text, **options)
         return await self._reactor.call(
             lambda: self._handle_for(self._director.start(Submission(op=op), op))
         )
@@ -122,9 +116,21 @@ class Session:
 
     async def start_shell(self, command: str) -> Turn:
         """Run the user's own command, with no sandbox, as a turn. It replaces the active one."""
-        return await self._reactor.call(
-            lambda: self._handle_for(self._director.start_shell(new_id("sub"), command))
-        )
+        return await self._start(RunUserShellCommand(command))
+
+    async def start_review(self, target: ReviewTarget, *, model: str | None = None) -> Turn:
+        """Have a change reviewed, in place of the active turn. `result.output` has the findings."""
+        return await self._start(Review(target, model))
+
+    async def compact(self) -> TurnResult:
+        """Compact the thread now, in place of the active turn."""
+        return await self._run(Compact())
+
+    async def rollback(self, turns: int = 1, *, undo_files: bool = False) -> None:
+        """Take back the latest turns. If this raises an error, nothing has changed."""
+        result = await self._run(ThreadRollback(turns, undo_files=undo_files))
+        if result.status != "completed":
+            raise result.error or NoActiveTurn("The rollback was interrupted.")
 
     async def submit(
         self, op: Op, *, client_message_id: str | None = None, trace: TraceContext | None = None
@@ -152,3 +158,22 @@ class Session:
 
     def _handle_for(self, turn: LiveTurn) -> Turn:
         return Turn(turn, self._reactor, self._director)
+
+    async def _start(self, op: TaskOp) -> Turn:
+        return await self._reactor.call(
+            lambda: self._handle_for(self._director.start_other(new_id("sub"), op))
+        )
+
+    async def _run(self, op: TaskOp) -> TurnResult:
+        turn = await self._reactor.call(lambda: self._director.start_other(new_id("sub"), op))
+        return await self._see_through(turn)
+
+    async def _see_through(self, turn: LiveTurn) -> TurnResult:
+        try:
+            return await turn.wait()
+        finally:
+            if turn.result is None:
+                self._reactor.interrupt(turn)
+                # So that the caller finds the turn over. The ending has its own deadline.
+                with trio.move_on_after(self._services.limits.grace + 1, shield=True):
+                    await turn.job.wait()

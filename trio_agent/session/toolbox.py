@@ -1,42 +1,82 @@
-"""Every tool that a session has, wherever it comes from."""
+"""A session's surroundings: its tools, its project and its hooks."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+import attrs
+import trio
 
 from nurseries.processes import open_spawner
 
+from ..context import ContextOptions, ProjectContext, Snapshot, offered
+from ..hooks import Hook, HookRunner, hooks_from
 from ..mcp import McpHub, McpServer, open_mcp
 from ..protocol.errors import InvalidInput
 from ..protocol.events import Emit
-from ..protocol.settings import Constraints
+from ..protocol.settings import Constraints, Settings
 from ..tools import Tool, ToolRouter, Workspace
+from ..turn import TurnContext
+from ..turn.budget_tools import get_context_remaining, new_context
 
 if TYPE_CHECKING:
     from ..tools.coding import Workbench
 
 
+@attrs.frozen(kw_only=True)
+class Equipment:
+    tools: tuple[Tool, ...]
+    workspace: Workspace | None
+    context: ContextOptions | None
+    mcp_servers: tuple[McpServer, ...]
+    hooks: tuple[Hook, ...]
+
+
 class Toolbox:
-    def __init__(self, bench: "Workbench | None", built_in: list[Tool], hub: McpHub | None) -> None:
-        self.bench = bench
-        self.hub = hub
-        self._built_in = built_in
-        self.set_tools(())
+    def __init__(self) -> None:
+        self.bench: Workbench | None = None
+        self.hub: McpHub | None = None
+        self.hooks: HookRunner | None = None
+        self.project: ProjectContext | None = None
+        self.built_in: list[Tool] = []
+        self.session_start: str | None = None
+        self.connectors: frozenset[str] = frozenset()
+        self._own: list[Tool] = []
+        self._cached: tuple[object, ToolRouter] | None = None
 
     def set_tools(self, tools: Iterable[Tool]) -> None:
-        own = [*self._built_in, *tools]
-        self._router = ToolRouter(own)  # first, since it may refuse them
-        self._own = own
-        self._from_mcp: tuple[Tool, ...] = ()
+        own = [*self.built_in, *tools]
+        ToolRouter(own)  # which may refuse them
+        self._own, self._cached = own, None
 
-    def router(self) -> ToolRouter:
-        if self.hub is not None and self.hub.tools is not self._from_mcp:
-            self._from_mcp, taken = self.hub.tools, {tool.spec.name for tool in self._own}
-            others = (tool for tool in self._from_mcp if tool.spec.name not in taken)
-            self._router = ToolRouter([*self._own, *others])
-        return self._router
+    def router(self, settings: Settings) -> ToolRouter:
+        others = self.hub.tools if self.hub else ()
+        key = others, self.connectors, settings.compaction
+        if self._cached is None or self._cached[0] != key:
+            if settings.compaction == "token_budget":
+                others += (get_context_remaining, new_context)
+            taken = {tool.spec.name for tool in self._own}
+            shown = (
+                tool
+                for tool in others
+                if tool.spec.name not in taken and offered(tool.spec.name, self.connectors)
+            )
+            self._cached = key, ToolRouter([*self._own, *shown])
+        return self._cached[1]
 
-    async def prepare_for(self, text: str) -> None:
+    async def read_context(self, turn: TurnContext) -> Snapshot | None:
+        if self.project is None or self.bench is None:
+            return None
+        permissions = self.bench.permissions(turn.settings, turn.turn_id)
+        snapshot = await trio.to_thread.run_sync(
+            self.project.read, permissions, turn.settings, abandon_on_cancel=True
+        )
+        self.bench.readable_roots = snapshot.readable_roots
+        return snapshot
+
+    async def prepare_for(self, text: str, connectors: frozenset[str]) -> None:
+        self.connectors |= connectors
         if self.hub is not None:
             await self.hub.wait_for(text)
 
@@ -48,22 +88,39 @@ class Toolbox:
 
 @asynccontextmanager
 async def open_toolbox(
-    workspace: Workspace | None,
-    mcp_servers: Sequence[McpServer],
-    constraints: Constraints,
-    emit: Emit,
-    warn: Callable[[str], None],
+    equipment: Equipment, constraints: Constraints, emit: Emit, warn: Callable[[str], None]
 ) -> AsyncIterator[Toolbox]:
-    bench, built_in, hub = None, [], None
+    toolbox, workspace = Toolbox(), equipment.workspace
+    servers, hooks = _with_plugins(equipment, warn)
     async with AsyncExitStack() as stack:
-        if workspace is not None or mcp_servers:
+        if workspace is not None or servers or hooks:
             spawner = await stack.enter_async_context(open_spawner())
         if workspace is not None:
             from ..tools.coding import coding_tools, open_workbench
 
             opening = open_workbench(workspace, constraints, spawner, emit)
-            bench = await stack.enter_async_context(opening)
-            built_in = coding_tools(bench)
-        if mcp_servers:
-            hub = await stack.enter_async_context(open_mcp(mcp_servers, spawner, warn))
-        yield Toolbox(bench, built_in, hub)
+            toolbox.bench = await stack.enter_async_context(opening)
+            toolbox.built_in = coding_tools(toolbox.bench)
+            if equipment.context is not None:
+                toolbox.project = ProjectContext(workspace.path, equipment.context)
+        toolbox.set_tools(equipment.tools)
+        if hooks:
+            place = workspace or Workspace(Path())
+            toolbox.hooks = HookRunner(hooks, spawner, place.path, place.environment)
+        if servers:
+            toolbox.hub = await stack.enter_async_context(open_mcp(servers, spawner, warn))
+        yield toolbox
+
+
+def _with_plugins(
+    equipment: Equipment, warn: Callable[[str], None]
+) -> tuple[list[McpServer], list[Hook]]:
+    """A server of the user's own takes the place of a plugin's with that name."""
+    servers, hooks = list(equipment.mcp_servers), list(equipment.hooks)
+    for plugin in equipment.context.plugins if equipment.context else ():
+        taken = {server.name for server in servers}
+        servers += [server for server in plugin.mcp_servers if server.name not in taken]
+        variables = dict.fromkeys(("PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT"), str(plugin.root))
+        for source, table in plugin.hook_tables:
+            hooks += hooks_from(table, str(source), variables, warn=warn)
+    return servers, hooks

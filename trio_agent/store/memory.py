@@ -99,7 +99,7 @@ class _Thread:
         text = next((each.text for each in self.records if isinstance(each, UserMessage)), "")
         turn = next((each for each in self.records if isinstance(each, TurnStarted)), None)
         return ThreadInfo(
-            self.id, self.created_at, self.updated_at, text, getattr(turn, "cwd", None)
+            self.id, self.created_at, self.updated_at, text, turn.cwd if turn else None
         )
 
 

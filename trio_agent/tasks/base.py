@@ -8,6 +8,9 @@ import trio
 from nurseries import StopToken
 
 from ..turn import Inbox, Sampler, Steps, Transcript, TurnContext
+from ..turn.compaction import Compactor
+from ..turn.hooks import TurnHooks
+from ..turn.intake import Intake
 
 
 @attrs.frozen(kw_only=True)
@@ -20,6 +23,9 @@ class TaskContext:
     inbox: Inbox
     steps: Steps
     sampler: Sampler
+    intake: Intake
+    compactor: Compactor
+    hooks: TurnHooks
 
 
 class SessionTask(Protocol):

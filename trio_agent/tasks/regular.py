@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from ..protocol.errors import DiffUnavailable
-from ..protocol.events import TurnDiff
 from ..turn import Transcript, run_turn
 from .base import TaskContext
 
@@ -19,29 +18,36 @@ class RegularTask:
         self._bench = bench
 
     async def run(self, context: TaskContext) -> None:
-        inbox, token, turn = context.inbox, context.token, context.turn
+        turn, token, intake = context.turn, context.token, context.intake
         if self._bench is not None:
             permissions = self._bench.permissions(turn.settings, turn.turn_id)
-            self._bench.changes.begin_turn(context.nursery, permissions, token)
-        inbox.admit_first()  # early steers wait for the first response, like any others
-        while True:
-            await run_turn(context.steps, context.sampler, inbox, token)
-            await self._report_changes(context)
+            self._bench.changes.begin_turn(turn.turn_id, context.nursery, permissions, token)
+        await context.compactor.before_the_turn()
+        accepted = await intake.admit_first()
+        while not token.requested:
+            if accepted:
+                await run_turn(
+                    context.steps, context.sampler, intake, context.compactor, context.hooks, token
+                )
+                await self._report(context)
             # The session closes the turn to steers in the same step as this last look.
-            if token.requested or not inbox.pending:
+            if not context.inbox.pending:
                 return
-            inbox.admit()
+            accepted = await intake.admit()
 
     def abort(self, transcript: Transcript) -> None:
         """There is nothing to add to what the session does for every task."""
 
-    async def _report_changes(self, context: TaskContext) -> None:
-        if self._bench is None or not self._bench.changes.unreported or context.token.requested:
-            return
-        self._bench.changes.unreported = False
-        with context.token.move_on_at_stop():
-            try:
-                if diff := await self._bench.changes.diff():
-                    context.transcript.emit(TurnDiff(turn_id=context.turn.turn_id, diff=diff))
-            except DiffUnavailable as error:
-                context.transcript.warn(f"This turn has no diff. {error}")
+    async def _report(self, context: TaskContext) -> None:
+        transcript = context.transcript
+        if self._bench is not None and transcript.tool_calls and not context.token.requested:
+            with context.token.move_on_at_stop():
+                try:
+                    await self._bench.changes.report(transcript.announce)
+                except DiffUnavailable as error:
+                    transcript.warn(f"This turn has no diff. {error}")
+        if not context.inbox.pending:
+            texts, answer = context.intake.texts, transcript.answer
+            await context.hooks.run(
+                "AfterAgent", input_messages=texts, last_assistant_message=answer
+            )

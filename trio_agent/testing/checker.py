@@ -9,11 +9,15 @@ import trio
 from nurseries import Subscription, open_sheltered_nursery
 
 from .. import (
+    Compacted,
     Event,
+    Item,
     Limits,
     Model,
+    RolledBack,
     Session,
     SessionClosed,
+    Settings,
     Store,
     StoreError,
     Tool,
@@ -78,6 +82,12 @@ async def open_checked_session(
                 session.history,
                 await load_history(store, session.id),
             )
+            seen.all_items = seen.history
+            if any(isinstance(event, Compacted | RolledBack) for event in seen.events):
+                stored = [
+                    each for each in await read_all(store, session.id) if isinstance(each, Item)
+                ]
+                seen.all_items = (*stored, *(each for each in seen.history if each not in stored))
             if seen.next_turn is None:
                 options["resume"] = session.id
                 async with open_session(model, **options) as resumed:
@@ -108,7 +118,7 @@ async def _watch(
 
 async def _try_the_next_turn(session: Session, seen: Evidence) -> None:
     with trio.move_on_after(CHECK_SECONDS):
-        seen.next_turn = await session.run(PROBE)
+        seen.next_turn = await session.run("Are you there?", settings=Settings(instructions=PROBE))
 
 
 def _judge(seen: Evidence, allow_stragglers: bool) -> None:

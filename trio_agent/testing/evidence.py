@@ -42,6 +42,8 @@ class Evidence:
     """What was in `at_work` at its turn's terminal event."""
     unstored_turns: list[str] = attrs.Factory(list)
     history: tuple[Item, ...] = ()
+    all_items: tuple[Item, ...] = ()
+    """With those that a compaction or a rollback has left to the store."""
     stored_history: tuple[Item, ...] = ()
     next_turn: TurnResult | None = None
     source: Subscription[Event] | None = None

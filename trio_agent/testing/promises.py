@@ -64,14 +64,14 @@ def on_time(seen: Evidence) -> Iterator[str]:
 def nothing_lost(seen: Evidence) -> Iterator[str]:
     yield from _lost_input(seen)
     kept: dict[str, str] = {}
-    for item in seen.history:
+    for item in seen.all_items:
         if isinstance(item, AgentMessage):
             kept[item.id] = item.text
         elif isinstance(item, Reasoning):
             kept[item.id] = "".join((*item.summary, *item.content))
         elif isinstance(item, ShellCommand):
             kept[item.id] = item.output
-    outputs = {item.call_id: item for item in seen.history if isinstance(item, ToolOutput)}
+    outputs = {item.call_id: item for item in seen.all_items if isinstance(item, ToolOutput)}
     streamed: dict[str, list[str]] = defaultdict(list)
     for event in seen.events:
         if isinstance(event, Delta):
@@ -168,7 +168,7 @@ def _refused(seen: Evidence) -> set[str | None]:
 
 
 def _lost_input(seen: Evidence) -> Iterator[str]:
-    messages = [item for item in seen.history if isinstance(item, UserMessage)]
+    messages = [item for item in seen.all_items if isinstance(item, UserMessage)]
     for text in seen.accepted_texts - Counter(message.text for message in messages):
         yield f"The accepted input {text!r} is not in history."
     refused, submitted = _refused(seen), set(seen.submitted_inputs)
@@ -183,7 +183,7 @@ def _lost_input(seen: Evidence) -> Iterator[str]:
         unanswered = None
         for event in events:
             if isinstance(event, ItemCompleted) and isinstance(event.item, UserMessage):
-                unanswered = event.item.text
+                unanswered = unanswered if event.item.withheld else event.item.text
             elif isinstance(event, RawResponseCompleted):
                 unanswered = None
             elif isinstance(event, TurnComplete) and event.error is None and unanswered:

@@ -125,6 +125,13 @@ def calls_raw(
     return Reply((part,))
 
 
+def compacts(encrypted: str = "sealed") -> Reply:
+    """The item with which a server answers a request to compact."""
+    return Reply(
+        (lambda wire: [wire.done({"type": "compaction", "encrypted_content": encrypted})],)
+    )
+
+
 def uses(**counts: int) -> Reply:
     """The tokens that the response reports, as fields of `Usage`. The default is 10 and 5."""
     return _setting("usage", Usage(**counts))

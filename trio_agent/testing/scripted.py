@@ -11,9 +11,8 @@ from ..models import Connection, ModelEvent, Prompt, RetryPolicy
 from ..models.base import OnEvent
 from ..models.failures import classify_http
 from ..models.responses import SseReader
-from ..models.responses_request import RequestEncoder, item_to_wire
+from ..models.responses_request import RequestEncoder
 from ..protocol.errors import StreamFailed
-from ..protocol.items import UserMessage
 from .replies import Dropped, Piece, Reply, Wait, drop, fails, says
 from .strict import request_problems
 from .wire import Json, Wire
@@ -23,9 +22,8 @@ Scripted = Reply | str | Callable[[Json], Reply | str]
 
 IDLE_SECONDS = 300
 PROBE = "Reply with the word OK."
-"""How the promise checker tries the next turn. It gets an empty answer, apart from the script."""
-_PROBE_INPUT = [item_to_wire(UserMessage(id="", text=PROBE))]
-_PROBE_REPLY = Reply()
+"""The instructions of the turn that the promise checker adds. It is no part of the script."""
+_PROBE_REPLY = says("OK")
 
 
 class ScriptedModel:
@@ -86,7 +84,7 @@ class ScriptedModel:
         if problems := " ".join(request_problems(request)):
             self.refusals.append(problems)
             return fails(400, problems)
-        if request["input"][-1:] == _PROBE_INPUT:
+        if request.get("instructions") == PROBE:
             return _PROBE_REPLY
         scripted = self.replies.popleft() if self.replies else self.then
         if scripted is None:
@@ -101,7 +99,12 @@ class _InProcess:
         self._encoder = RequestEncoder()
 
     async def stream(self, prompt: Prompt, on_event: OnEvent) -> None:
-        body = await self._encoder.encode(prompt)
+        await self._send(await self._encoder.encode(prompt), on_event)
+
+    async def compact(self, prompt: Prompt, on_event: OnEvent) -> None:
+        await self._send(await self._encoder.encode(prompt, for_compact_endpoint=True), on_event)
+
+    async def _send(self, body: bytes, on_event: OnEvent) -> None:
         await trio.lowlevel.checkpoint()
         reply, pieces = self._model.respond(body)
         refusal, events = bytearray(), 0

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 
 import h11
+import orjson
 import trio
 
 from nurseries import open_lone_nursery
@@ -33,7 +34,10 @@ class ScriptedServer:
             with suppress(Dropped, trio.BrokenResourceError, h11.RemoteProtocolError):
                 http = h11.Connection(h11.SERVER)
                 while (body := await self._receive(stream, http)) is not None:
-                    if not await _send_until_hung_up(stream, http, *self.model.respond(body)):
+                    reply, pieces = self.model.respond(body)
+                    if "/compact" in self.request_heads[-1][":path"] and reply.status == 200:
+                        pieces = _unstreamed(pieces)
+                    if not await _send_until_hung_up(stream, http, reply, pieces):
                         break
                     http.start_next_cycle()
         finally:
@@ -72,6 +76,15 @@ async def serve(
             await nursery.start(trio.serve_listeners, server._serve, [listener])
             yield server
             nursery.cancel_scope.cancel()
+
+
+def _unstreamed(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """The response as one JSON object, after the script's waits."""
+    for piece in pieces:
+        if not isinstance(piece, bytes):
+            yield piece
+        elif piece.startswith(b"event: response.completed") and piece.endswith(b"\n\n"):
+            yield orjson.dumps(orjson.loads(piece.partition(b"data:")[2])["response"])
 
 
 async def _send_until_hung_up(

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Protocol, overload
+from typing import Any, Protocol, overload
 
 import attrs
 import trio
@@ -76,11 +76,15 @@ class ToolContext:
         token: StopToken,
         emit: Emit,
         ask: Callable[[str, Request], Awaitable[Answer]],
+        turn_data: dict[Any, Any],
+        step_data: dict[Any, Any],
         output_chars: int,
     ) -> None:
         self.call_id = call_id
         self.turn_id = turn_id
         self.settings = settings
+        self.turn_data = turn_data
+        self.step_data = step_data
         self.token = token
         """Set when the turn is interrupted. A graceful tool should then wind down."""
         self.output_chars = max(output_chars - _FRAMING_CHARS, output_chars // 2, 2)

@@ -1,6 +1,7 @@
 """The sampling loop, and the narrow things that it works with."""
 
 from .desk import Desk, Responders, wait_for_op
+from .extensions import Extension
 from .inbox import Inbox
 from .loop import run_turn
 from .sampler import Sampler
@@ -9,6 +10,7 @@ from .transcript import Transcript
 
 __all__ = [
     "Desk",
+    "Extension",
     "Inbox",
     "Responders",
     "Sampler",

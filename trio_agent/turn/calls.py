@@ -10,8 +10,9 @@ from ..history import valid_call
 from ..protocol.errors import LimitReached
 from ..protocol.events import Event
 from ..protocol.items import ToolCall
-from ..tools import ToolContext
+from ..tools import ToolContext, ToolResult
 from .desk import Desk
+from .hooks import TurnHooks
 from .step import Step
 from .transcript import Transcript
 
@@ -28,6 +29,7 @@ class Calls:
         transcript: Transcript,
         token: StopToken,
         desk: Desk,
+        hooks: TurnHooks,
         taken_ids: Container[str],
         flush: Callable[[], Awaitable[object]],
     ) -> None:
@@ -35,6 +37,7 @@ class Calls:
         self._transcript = transcript
         self._token = token
         self._desk = desk
+        self._hooks = hooks
         self._taken_ids = taken_ids
         self._flush = flush
         self._seen: set[ToolCall] = set()
@@ -63,6 +66,8 @@ class Calls:
             token=self._token,
             emit=emit_while_running,
             ask=self._desk.ask,
+            turn_data=turn.data,
+            step_data=self._step.data,
             output_chars=turn.limits.tool_output_chars,
         )
         self._transcript.begin_call(recorded, context.written)
@@ -83,6 +88,16 @@ class Calls:
                 await other.wait()
             with trio.move_on_after(WRITE_AHEAD_SECONDS):
                 await self._flush()
-        result = None if self._token.requested else await self._step.router.run(call, context)
-        self._transcript.finish_call(context.call_id, result)
+        self._transcript.finish_call(context.call_id, await self._between_hooks(call, context))
         done.set()
+
+    async def _between_hooks(self, call: ToolCall, context: ToolContext) -> ToolResult | None:
+        cleared = await self._hooks.before_tool(call)
+        if self._token.requested:
+            return None
+        if isinstance(cleared, ToolResult):
+            return cleared
+        if (result := await self._step.router.run(cleared, context)) is None:
+            return None
+        self._transcript.hold_result(context.call_id, result)
+        return await self._hooks.after_tool(cleared, result)

@@ -24,6 +24,7 @@ from ..protocol.settings import Settings
 from ..safety.approvals import may_ask
 from ..safety.guardian import Breaker
 from ..tools import CallInterrupted
+from .hooks import TurnHooks
 from .transcript import Transcript
 
 Review = Callable[[ApprovalRequest, Settings, Transcript], Awaitable[Decision]]
@@ -58,12 +59,14 @@ class Desk:
         settings: Settings,
         transcript: Transcript,
         token: StopToken,
+        hooks: TurnHooks,
         interrupt: Callable[[], None],
     ) -> None:
         self._responders = responders
         self._settings = settings
         self._transcript = transcript
         self._token = token
+        self._hooks = hooks
         self._interrupt = interrupt
         self._pending: dict[str, _Pending] = {}
         self._breaker = Breaker()
@@ -121,6 +124,8 @@ class Desk:
     async def _respond(self, request: Request) -> Answer:
         respond: Callable[[Any], Awaitable[object]] | None = self._responders.answerer
         if isinstance(request, ApprovalRequest):
+            if decision := await self._hooks.decide(request):
+                return decision
             by_guardian = self._settings.approvals_reviewer == "auto_review"
             respond = self._ask_the_guardian if by_guardian else self._responders.approver
         if respond is None:

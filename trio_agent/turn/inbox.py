@@ -2,6 +2,8 @@
 
 from collections import deque
 
+import attrs
+
 from ..protocol.errors import LimitReached
 from ..protocol.items import UserMessage
 from .transcript import Transcript
@@ -13,27 +15,29 @@ class Inbox:
     def __init__(self, transcript: Transcript, limit: int) -> None:
         self._transcript = transcript
         self._limit = limit
-        self._messages: deque[UserMessage] = deque()
-        self._new_texts: list[str] = []
+        self._messages: deque[tuple[UserMessage, str | None]] = deque()
 
     @property
     def pending(self) -> bool:
         return bool(self._messages)
 
-    def put(self, message: UserMessage) -> None:
+    @property
+    def first_text(self) -> str:
+        return self._messages[0][0].text
+
+    def put(self, message: UserMessage, problem: str | None = None) -> None:
+        """A `problem` fails the turn once the message is taken up."""
         if len(self._messages) >= self._limit:
             raise LimitReached(f"{self._limit} inputs are waiting already (Limits.pending_inputs).")
-        self._messages.append(message)
+        self._messages.append((message, problem))
 
-    def admit_first(self) -> None:
-        self._transcript.add(message := self._messages.popleft())
-        self._new_texts.append(message.text)
+    def admit_first(self, *, withheld: bool = False) -> str | None:
+        if not self._messages:  # the turn has ended, and the caller is a straggler
+            return None
+        message, problem = self._messages.popleft()
+        self._transcript.add(attrs.evolve(message, withheld=True) if withheld else message)
+        return problem
 
-    def take_new_text(self) -> str:
-        """What was admitted since the last call."""
-        texts, self._new_texts = self._new_texts, []
-        return "\n".join(texts)
-
-    def admit(self) -> None:
+    def admit(self, *, withheld: bool = False) -> None:
         while self._messages:
-            self.admit_first()
+            self.admit_first(withheld=withheld)

@@ -2,16 +2,33 @@
 
 from nurseries import StopToken
 
-from .inbox import Inbox
+from ..protocol.errors import ContextWindowExceeded
+from .compaction import Compactor
+from .hooks import TurnHooks
+from .intake import Intake
 from .sampler import Sampler
 from .step import Steps
 
 
-async def run_turn(steps: Steps, sampler: Sampler, inbox: Inbox, token: StopToken) -> None:
+async def run_turn(
+    steps: Steps,
+    sampler: Sampler,
+    intake: Intake,
+    compactor: Compactor,
+    hooks: TurnHooks,
+    token: StopToken,
+) -> None:
     """Sample until nothing is left to follow up. The task owns the ending."""
-    while not token.requested:
-        step = await steps.capture(inbox.take_new_text())
-        needs_follow_up = await sampler.sample(step)
-        if not (needs_follow_up or inbox.pending):
-            break
-        inbox.admit()
+    while step := steps.capture():
+        try:
+            needs_follow_up = await sampler.sample(step)
+        except ContextWindowExceeded:
+            if await compactor.after_an_overflow():
+                continue
+            raise
+        steered = await intake.admit()
+        if token.requested or (
+            not (needs_follow_up or steered) and await hooks.lets_the_turn_end()
+        ):
+            return
+        await compactor.before_a_follow_up()

@@ -15,7 +15,7 @@ from ..models import (
     UsageReported,
 )
 from ..protocol.events import RateLimitsUpdated, RawResponseCompleted, ReasoningDelta, TokenCount
-from ..protocol.items import AgentMessage, Reasoning, ToolCall
+from ..protocol.items import AgentMessage, Compaction, Reasoning, ToolCall
 from ..protocol.text import well_formed
 from .transcript import Draft, Streamed, Transcript
 
@@ -54,7 +54,8 @@ class Response:
                 if (key := (type(item), item.id)) not in self._drafts:
                     self._drafts[key] = transcript.begin(item)
             case ItemDone(item):
-                self._on_item_done(item)
+                if not isinstance(item, Compaction):  # which nobody asked for
+                    self._on_item_done(item)
             case RateLimitsReported(limits):
                 transcript.emit(RateLimitsUpdated(turn_id=turn_id, limits=limits))
             case UsageReported(usage):

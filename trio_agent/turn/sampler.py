@@ -4,16 +4,16 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 import attrs
-import trio
 
 from nurseries import StopToken, open_lone_nursery
 
 from ..history import IMAGES_DROPPED, STREAM_CUT, History
-from ..models import Connection, Prompt, RetryPolicy
-from ..protocol.errors import BadRequest, ContextWindowExceeded, ReasoningRejected, StreamFailed
-from ..protocol.events import StreamError
+from ..models import Connection, RetryPolicy
+from ..protocol.errors import BadRequest, ReasoningRejected, StreamFailed
+from .backoff import Backoff
 from .calls import Calls
 from .desk import Desk
+from .hooks import TurnHooks
 from .response import Response
 from .step import Step
 from .transcript import Transcript
@@ -27,6 +27,7 @@ class Sampler:
     _transcript: Transcript
     _token: StopToken
     _desk: Desk
+    _hooks: TurnHooks
     _flush: Callable[[], Awaitable[object]]
 
     async def sample(self, step: Step) -> bool:
@@ -36,9 +37,15 @@ class Sampler:
         """
         transcript = self._transcript
         calls = Calls(
-            step, transcript, self._token, self._desk, self._history.call_ids, self._flush
+            step,
+            transcript,
+            self._token,
+            self._desk,
+            self._hooks,
+            self._history.call_ids,
+            self._flush,
         )
-        failures = 0
+        backoff = Backoff(self._retry, transcript, self._token)
         while not self._token.requested:
             outcome, cut_a_message = await self._attempt(step, calls)
             if isinstance(outcome, Response):
@@ -52,29 +59,15 @@ class Sampler:
                 transcript.add(IMAGES_DROPPED)  # or every later request would fail too
             if not isinstance(outcome, StreamFailed):
                 raise outcome
-            failures += 1
-            delay = self._retry.delay(failures, outcome)
-            transcript.emit(
-                StreamError(turn_id=step.turn.turn_id, error=outcome, attempt=failures, delay=delay)
-            )
-            if cut_a_message:  # or the model would carry on, and the answer would lack its start
+            await backoff.wait_after(outcome)
+            # Or the model would carry on, and the answer would lack its start.
+            if cut_a_message and not self._token.requested:
                 transcript.add(STREAM_CUT)
-            with self._token.move_on_at_stop():
-                await trio.sleep(delay)
         return False
 
     async def _attempt(self, step: Step, calls: Calls) -> tuple[Response | Exception, bool]:
         """Send the request once. A failure is returned, so that it cancels no running tool."""
-        turn = step.turn
-        prompt = Prompt(
-            thread_id=turn.thread_id,
-            turn_id=turn.turn_id,
-            settings=turn.settings,
-            items=self._history.for_prompt(),
-            tools=step.router.specs,
-            output_schema=turn.output_schema,
-            strict_output=turn.strict_output,
-        )
+        prompt = step.prompt(self._history.for_prompt(images=step.turn.facts.images))
         async with open_lone_nursery() as tools:
             response = Response(self._transcript, self._history, partial(calls.start, tools))
             outcome: Response | Exception = response
@@ -93,4 +86,4 @@ class Sampler:
 
 
 def _may_be_about_an_image(error: Exception) -> bool:
-    return isinstance(error, BadRequest | ContextWindowExceeded) or "image" in str(error).lower()
+    return isinstance(error, BadRequest) or "image" in str(error).lower()

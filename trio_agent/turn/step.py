@@ -1,16 +1,20 @@
 """What is fixed for a turn, and what is fixed for one request."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import attrs
 
 from nurseries import StopToken
 
+from ..models import Prompt
 from ..protocol.errors import LimitReached
+from ..protocol.facts import ModelFacts
+from ..protocol.items import Item
 from ..protocol.ops import TraceContext
 from ..protocol.settings import Limits, Settings
 from ..tools import ToolRouter
+from .transcript import Transcript
 
 
 @attrs.frozen(kw_only=True)
@@ -19,9 +23,13 @@ class TurnContext:
     turn_id: str
     settings: Settings
     limits: Limits
+    facts: ModelFacts
     output_schema: Mapping[str, Any] | None = None
     strict_output: bool = True
     trace: TraceContext | None = None
+    transcript_path: str | None = None
+    data: dict[Any, Any] = attrs.Factory(dict)
+    """For extensions and tools to share, for this turn."""
 
 
 @attrs.frozen
@@ -30,31 +38,49 @@ class Step:
 
     turn: TurnContext
     router: ToolRouter
+    data: dict[Any, Any] = attrs.Factory(dict)
+    """The same, for this request and its calls."""
+
+    def prompt(self, items: tuple[Item, ...]) -> Prompt:
+        turn = self.turn
+        return Prompt(
+            thread_id=turn.thread_id,
+            turn_id=turn.turn_id,
+            settings=turn.settings,
+            items=items,
+            tools=self.router.specs,
+            output_schema=turn.output_schema,
+            strict_output=turn.strict_output,
+        )
 
 
-class ToolSource(Protocol):
-    async def prepare_for(self, text: str) -> None:
-        """Wait for the tools that this input needs."""
-
-    def router(self) -> ToolRouter: ...
-
-
+@attrs.define
 class Steps:
-    """Captures a snapshot for each request of a turn, up to the turn's limit."""
+    """Captures a snapshot for each request of a turn, up to the turn's limits."""
 
-    def __init__(self, turn: TurnContext, tools: ToolSource, token: StopToken) -> None:
-        self._turn = turn
-        self._tools = tools
-        self._token = token
-        self._taken = 0
+    _turn: TurnContext
+    _transcript: Transcript
+    _token: StopToken
+    _current_router: Callable[[], ToolRouter]
+    _before_each: Callable[[Step], None]
+    _taken: int = attrs.field(default=0, init=False)
 
-    async def capture(self, new_input: str = "") -> Step:
-        if self._taken >= self._turn.limits.steps:
+    def capture(self) -> Step | None:
+        """None once the turn is stopping."""
+        if self._token.requested:
+            return None
+        limits, spent = self._turn.limits, self._transcript.usage.total_tokens
+        if self._taken >= limits.steps:
             raise LimitReached(
                 f"The turn made {self._taken} requests without finishing (Limits.steps)."
             )
+        if limits.tokens is not None and spent >= limits.tokens:
+            raise LimitReached(
+                f"The turn spent {spent:,} tokens without finishing (Limits.tokens)."
+            )
         self._taken += 1
-        if new_input:
-            with self._token.move_on_at_stop():
-                await self._tools.prepare_for(new_input)
-        return Step(self._turn, self._tools.router())
+        self._before_each(step := self.snapshot())
+        return None if self._token.requested else step
+
+    def snapshot(self) -> Step:
+        return Step(self._turn, self._current_router())

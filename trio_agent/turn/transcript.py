@@ -5,14 +5,18 @@ from collections.abc import Callable
 import attrs
 
 from ..history import interrupted_output
+from ..protocol.citations import CitationFilter, Citations, split_citations
 from ..protocol.events import (
+    Compacted,
     Emit,
     ItemCompleted,
     ItemStarted,
     ReasoningDelta,
     RequestOpened,
     RequestResolved,
+    RolledBack,
     TextDelta,
+    TurnDiff,
     WarningCode,
     WarningEvent,
 )
@@ -41,6 +45,7 @@ class Draft:
     def __init__(self, item: Streamed) -> None:
         self.item = item
         self.pieces: dict[tuple[str, int], list[str]] = {}
+        self.citations = CitationFilter()
 
     def so_far(self) -> Streamed:
         if isinstance(self.item, AgentMessage):
@@ -65,11 +70,15 @@ class Transcript:
         self.answer: str | None = None
         """The newest whole message. Commentary does not displace a final answer."""
         self._answer_is_final = False
+        self.value: object = None
+        """What `result.output` gives, if the task sets it."""
+        self.citations: list[Citations] = []
         self.usage = Usage()
         self.tool_calls = 0
         self._record = record
         self._drafts: list[Draft] = []
         self._calls: dict[str, tuple[ToolCall, Callable[[], str]]] = {}
+        self._held: dict[str, ToolResult] = {}
         self._requests: dict[str, str] = {}
         self._command: tuple[ShellCommand, Callable[[], str]] | None = None
         self._step_has_items = False
@@ -86,9 +95,15 @@ class Transcript:
             self.emit(ItemStarted(turn_id=self.turn_id, item=item))
             self._complete(item)
 
-    def add_usage(self, usage: Usage) -> None:
+    def announce(self, event: Compacted | RolledBack | TurnDiff) -> None:
+        """Record an event that is part of the thread, and emit it."""
+        self._record(event)
+        if not isinstance(event, TurnDiff) or event.diff:
+            self.emit(event)
+
+    def add_usage(self, usage: Usage, *, of_thread: bool = True) -> None:
         self.usage += usage
-        self._record(TokensUsed(usage=usage))
+        self._record(TokensUsed(usage=usage, of_thread=of_thread))
 
     def begin(self, item: Streamed) -> Draft:
         """Open an empty item of the same kind. It gets an id of ours: a server's may repeat."""
@@ -103,7 +118,7 @@ class Transcript:
 
     def stream_text(self, draft: Draft, text: str) -> None:
         draft.pieces.setdefault(("text", 0), []).append(text)
-        self.emit(TextDelta(turn_id=self.turn_id, item_id=draft.item.id, text=well_formed(text)))
+        self._show(draft, draft.citations.feed(text))
 
     def stream_reasoning(self, draft: Draft, delta: ReasoningDelta) -> None:
         draft.pieces.setdefault((delta.part, delta.index), []).append(delta.text)
@@ -114,6 +129,7 @@ class Transcript:
         if draft not in self._drafts:
             return
         self._drafts.remove(draft)
+        self._show(draft, draft.citations.flush())
         whole = draft.so_far()
         if isinstance(whole, AgentMessage):
             final = item if isinstance(item, AgentMessage) else whole
@@ -128,7 +144,8 @@ class Transcript:
         """Complete the open drafts as far as they got. Return whether that cut a message."""
         drafts, self._drafts = self._drafts, []
         items = [draft.so_far() for draft in drafts]
-        for item in items:
+        for draft, item in zip(drafts, items, strict=True):
+            self._show(draft, draft.citations.flush())
             self._complete(item)
         return any(isinstance(item, AgentMessage) and item.text for item in items)
 
@@ -163,6 +180,10 @@ class Transcript:
             (command, output_so_far), self._command = self._command, None
             self._complete(attrs.evolve(command, output=output_so_far(), exit_code=exit_code))
 
+    def hold_result(self, call_id: str, result: ToolResult) -> None:
+        """Keep it for the call, in case the turn ends while hooks look at it."""
+        self._held[call_id] = result
+
     def finish_call(self, call_id: str, result: ToolResult | None) -> None:
         """Give an open call its one output. With no result, it was interrupted."""
         if call_id not in self._calls:
@@ -170,7 +191,8 @@ class Transcript:
         for request_id in [key for key, asker in self._requests.items() if asker == call_id]:
             self.resolve_request(request_id, None)
         call, output_so_far = self._calls.pop(call_id)
-        result = result or ToolResult(interrupted_output(output_so_far()), "interrupted")
+        held = self._held.pop(call_id, None)
+        result = result or held or ToolResult(interrupted_output(output_so_far()), "interrupted")
         output = ToolOutput(
             call_id=call_id,
             text=result.text,
@@ -192,12 +214,22 @@ class Transcript:
             self._step_has_items = False
             self._record(StepEnded())
 
+    def _show(self, draft: Draft, text: str) -> None:
+        if text:
+            self.emit(
+                TextDelta(turn_id=self.turn_id, item_id=draft.item.id, text=well_formed(text))
+            )
+
     def _complete(self, item: UserMessage | ShellCommand | Streamed) -> None:
+        self._record(item)
+        if isinstance(item, AgentMessage):
+            text, citations = split_citations(item.text)
+            item = item if text == item.text else attrs.evolve(item, text=text)
+            self.citations += [citations] if citations else []
         if isinstance(item, AgentMessage) and item.text:
             self.last_message = item.text
             if not (item.partial or (self._answer_is_final and item.phase == "commentary")):
                 self.answer, self._answer_is_final = item.text, item.phase == "final_answer"
         elif isinstance(item, UserMessage):
             self._answer_is_final = False
-        self._record(item)
         self.emit(ItemCompleted(turn_id=self.turn_id, item=item))

@@ -1,52 +1,109 @@
 """Follows what the latest turn changes in the workspace."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import attrs
 import trio
 
 from nurseries import StopToken
 from nurseries.processes import Spawner
 
-from ...patches import DiffTracker, Plan
+from ... import patches
+from ...protocol.errors import DiffUnavailable, InvalidInput
+from ...protocol.events import TurnDiff
 from ...safety.permissions import Permissions
 from ..workspace import Workspace
 
 
+@attrs.define
+class _Followed:
+    turn_id: str
+    tracker: patches.DiffTracker
+    ready: trio.Event = attrs.Factory(trio.Event)
+    touched: bool = False
+    ran_commands: bool = False
+    reported: bool = False
+
+    async def turn_diff(self) -> TurnDiff:
+        diff = await self.tracker.diff() if self.touched else ""
+        complete = self.tracker.follows_commands or not self.ran_commands
+        return TurnDiff(turn_id=self.turn_id, diff=diff, complete=complete)
+
+
 class Changes:
-    def __init__(self, workspace: Workspace, spawner: Spawner) -> None:
+    def __init__(self, workspace: Workspace, spawner: Spawner, nursery: trio.Nursery) -> None:
         self._workspace = workspace
         self._spawner = spawner
-        self._tracker: DiffTracker | None = None
-        self._ready = trio.Event()
-        self._possible = False
-        self.unreported = False
-        """Whether a command or a patch has run since the last diff."""
+        self._nursery = nursery
+        self._turn: _Followed | None = None
+        self._late_report = trio.Lock()
 
-    def begin_turn(self, nursery: trio.Nursery, permissions: Permissions, token: StopToken) -> None:
+    def begin_turn(
+        self, turn_id: str, nursery: trio.Nursery, permissions: Permissions, token: StopToken
+    ) -> None:
         """The baseline is taken while the model thinks, so that no command waits for it."""
-        self._possible = self.unreported = False
         if self._workspace.turn_diff:
-            self._tracker = DiffTracker(self._workspace.path, self._spawner, permissions)
-            self._ready = trio.Event()
-            nursery.start_soon(_take_baseline, self._tracker, self._ready, token)
+            tracker = patches.DiffTracker(self._workspace.path, self._spawner, permissions)
+            self._turn = _Followed(turn_id, tracker)
+            nursery.start_soon(self._take_baseline, self._turn, token)
 
-    async def before_a_change(self) -> None:
-        if self._tracker is not None:
-            if not self._ready.is_set():
-                await self._ready.wait()
-            self._possible = self.unreported = True
+    async def before_a_change(self, *, by_command: bool = True) -> None:
+        if (turn := self._turn) is not None:
+            if not turn.ready.is_set():
+                await turn.ready.wait()
+            turn.touched, turn.reported = True, False
+            turn.ran_commands |= by_command
 
-    def note(self, plan: Plan) -> None:
-        if self._tracker is not None:
-            self._tracker.note(plan)
+    def note(self, plan: patches.Plan) -> None:
+        if self._turn is not None:
+            self._turn.tracker.note(plan)
 
     async def diff(self) -> str:
         """Raises `DiffUnavailable`."""
         await trio.lowlevel.checkpoint()
-        return await self._tracker.diff() if self._tracker and self._possible else ""
+        return (await self._turn.turn_diff()).diff if self._turn else ""
 
+    async def report(self, announce: Callable[[TurnDiff], None]) -> None:
+        """Raises `DiffUnavailable`."""
+        if (turn := self._turn) is not None and not turn.reported:
+            try:
+                announce(await turn.turn_diff())
+            except DiffUnavailable:
+                turn.reported = True
+                raise
+            turn.reported = True
 
-async def _take_baseline(tracker: DiffTracker, ready: trio.Event, token: StopToken) -> None:
-    try:
-        with token.move_on_at_stop():
-            await tracker.start()
-    finally:
-        ready.set()
+    def report_late(self, record: Callable[[TurnDiff], None]) -> None:
+        """For a turn that had no time: at once, before the user's own edits can mix in."""
+
+        async def report(turn: _Followed) -> None:
+            async with self._late_report:
+                with suppress(DiffUnavailable):
+                    record(await turn.turn_diff())
+
+        if (turn := self._turn) is not None and not turn.reported:
+            turn.reported = True
+            self._nursery.start_soon(report, turn, name="late diff")
+
+    async def settled(self) -> None:
+        await trio.lowlevel.checkpoint()  # so that a late report has begun
+        async with self._late_report:
+            pass
+
+    async def undo(self, diffs: Sequence[str], permissions: Permissions) -> None:
+        try:
+            plan = await patches.undo_plan(diffs, self._workspace.path, permissions)
+            if plan.refusals:
+                raise patches.PatchError(" ".join(plan.refusals[:10]))
+            await patches.apply_plan(plan)
+        except patches.PatchError as error:
+            raise InvalidInput(f"Nothing was rolled back. {error}") from error
+
+    async def _take_baseline(self, turn: _Followed, token: StopToken) -> None:
+        try:
+            with token.move_on_at_stop():
+                await self.settled()
+                await turn.tracker.start()
+        finally:
+            turn.ready.set()

@@ -42,7 +42,7 @@ async def apply_patch(bench: Workbench, context: ToolContext, text: str, cwd: Pa
             async with bench.patching:
                 plan = await patches.plan_patch(text, cwd, permissions)
                 await _clear(bench, context, plan)
-                await bench.changes.before_a_change()
+                await bench.changes.before_a_change(by_command=False)
                 await patches.apply_plan(plan)
         except patches.PatchError as error:
             raise ToolError(str(error)) from error

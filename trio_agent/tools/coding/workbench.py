@@ -41,7 +41,9 @@ class Workbench:
         self.workspace = workspace
         self.rules = rules
         self.background = BackgroundTerminals(emit)
-        self.changes = Changes(workspace, spawner)
+        self.changes = Changes(workspace, spawner, nursery)
+        self.readable_roots: Sequence[Path] = ()
+        """Hidden folders that hold skills."""
         self.shell = shutil.which("bash") or "/bin/sh"
         self.patching = trio.Lock()
         self._constraints = constraints
@@ -57,7 +59,9 @@ class Workbench:
             mode,
             workspace.path,
             _unmoved([*own_roots, *(path for grant in grants for path in grant.writable)]),
-            _unmoved([path for grant in grants for path in grant.readable]),
+            _unmoved(
+                [*self.readable_roots, *(path for grant in grants for path in grant.readable)]
+            ),
             self._network(any(grant.network for grant in grants), mode),
             temp_folders=workspace.temp_folders,
         )

@@ -1,0 +1,73 @@
+"""The task that takes turns back. It is the session's, since it reads the store."""
+
+import trio
+
+from ..protocol.errors import InvalidInput, StoreError
+from ..protocol.events import RolledBack, TurnDiff, TurnStarted
+from ..protocol.items import ToolCall
+from ..protocol.records import Record
+from ..tasks import TaskContext
+from ..turn import Transcript
+from .services import Services
+from .threads import rebuild
+
+_CAN_CHANGE_FILES = ("exec_command", "write_stdin", "apply_patch")
+
+
+class RollbackTask:
+    """History is rebuilt from the store, which is how it can go back past a compaction."""
+
+    kind = "rollback"
+    span_name = "session_task.rollback"
+
+    def __init__(self, services: Services, turns: int, undo_files: bool) -> None:
+        self._services = services
+        self._turns = turns
+        self._bench = services.toolbox.require_bench() if undo_files else None
+
+    async def run(self, context: TaskContext) -> None:
+        services, transcript = self._services, context.transcript
+        dropped = services.history.last_turns(self._turns)
+        with context.token.move_on_at_stop():
+            if self._bench is not None:
+                await self._bench.changes.settled()
+            with trio.move_on_after(services.limits.store_wait):
+                await services.writer.flush()
+            if problem := services.writer.problem:
+                raise StoreError(f"A rollback needs the store, which is failing: {problem}.")
+            chars = services.limits.tool_output_chars
+            earlier = await rebuild(services.store, services.thread_id, chars, dropped)
+            if self._bench is not None:
+                diffs = await self._diffs_of(dropped, transcript)
+                permissions = self._bench.permissions(context.turn.settings, context.turn.turn_id)
+                await self._bench.changes.undo(diffs, permissions)
+            services.history.after_rollback = earlier
+            transcript.announce(RolledBack(turn_id=transcript.turn_id, dropped=dropped))
+
+    def abort(self, transcript: Transcript) -> None:
+        """History and the files are as they were."""
+
+    async def _diffs_of(self, dropped: tuple[str, ...], transcript: Transcript) -> list[str]:
+        diffs: dict[str, TurnDiff | None] = {}
+        current = ""
+
+        def take(record: Record) -> None:
+            nonlocal current
+            if isinstance(record, TurnStarted):
+                current = record.turn_id
+            elif (
+                isinstance(record, ToolCall)
+                and record.name in _CAN_CHANGE_FILES
+                and current in dropped
+            ):
+                diffs[current] = None
+            elif isinstance(record, TurnDiff) and record.turn_id in dropped:
+                diffs[record.turn_id] = record
+
+        await self._services.store.replay(self._services.thread_id, take)
+        if unknown := [turn_id for turn_id, diff in diffs.items() if diff is None]:
+            raise InvalidInput(f"Turn {unknown[0]} has no diff, so its changes cannot be undone.")
+        known = [diff for turn_id in dropped if (diff := diffs.get(turn_id))]
+        if not all(diff.complete for diff in known):
+            transcript.warn("Outside a git repository, what commands changed is not undone.")
+        return [diff.diff for diff in known if diff.diff]

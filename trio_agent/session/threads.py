@@ -1,0 +1,60 @@
+"""Stored threads, read and copied."""
+
+import uuid
+from collections.abc import Iterable
+from contextlib import aclosing
+
+from ..history import History, Replay
+from ..protocol.errors import InvalidInput
+from ..protocol.events import TurnStarted
+from ..protocol.items import Item
+from ..protocol.records import Record
+from ..protocol.settings import Limits
+from ..store import Store, ThreadLog
+from ..store.base import read_all
+
+
+async def rebuild(
+    store: Store, thread_id: str, output_chars: int, dropped: Iterable[str] = ()
+) -> History:
+    while True:
+        replay = Replay(output_chars=output_chars, dropped=dropped)
+        await store.replay(thread_id, replay.take)
+        if not replay.stale:
+            return replay.history
+        dropped = replay.dropped
+
+
+async def resume_thread(
+    store: Store, thread_id: str, output_chars: int
+) -> tuple[ThreadLog, History]:
+    replay = Replay(output_chars=output_chars)
+    log = await store.resume(thread_id, replay.take)
+    if not replay.stale:
+        return log, replay.history
+    try:
+        return log, await rebuild(store, thread_id, output_chars, replay.dropped)
+    except BaseException:
+        await log.aclose()  # noqa: ASYNC102 - it frees the thread even if cancelled
+        raise
+
+
+async def load_history(store: Store, thread_id: str) -> tuple[Item, ...]:
+    """A stored thread's items, as `Session.history` gives them. The thread may be open."""
+    return (await rebuild(store, thread_id, Limits().tool_output_chars)).items
+
+
+async def fork_thread(store: Store, thread_id: str, *, before_turn: str | None = None) -> str:
+    """Copy a thread, or the thread as it was before a turn began. Return the copy's id."""
+    records: list[Record] = await read_all(store, thread_id)
+    if before_turn is not None:
+        starts = {
+            each.turn_id: n for n, each in enumerate(records) if isinstance(each, TurnStarted)
+        }
+        if before_turn not in starts:
+            raise InvalidInput(f"Thread {thread_id} has no turn {before_turn}.")
+        del records[starts[before_turn] :]
+    async with aclosing(await store.create(copy_id := str(uuid.uuid4()))) as log:
+        await log.append(records)
+        await log.sync()
+    return copy_id

@@ -1,0 +1,130 @@
+"""When a thread is compacted, and what it becomes."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import attrs
+
+from nurseries import StopToken
+
+from ..context import CONTEXT_KINDS
+from ..history import SUMMARY, History, choose_kept, estimate
+from ..protocol.errors import LimitReached
+from ..protocol.events import Compacted, CompactionStarted
+from ..protocol.facts import ModelFacts
+from ..protocol.items import Notice
+from ..protocol.settings import CompactionStrategy
+from .hooks import TurnHooks
+from .step import Step, Steps, TurnContext
+from .summaries import Summariser, Summary
+from .transcript import Transcript
+
+KEPT_REQUEST_TOKENS = 20_000
+FUTILE_COMPACTIONS = 3
+NEW_CONTEXT = "new_context"
+"""The key in a turn's data under which the tool of that name leaves the model's notes."""
+TOKENS_LEFT = "tokens_left"
+
+_REMINDER = Notice(
+    kind="context_reminder",
+    text="<context_window>\nNearly full. Call new_context with your notes.\n</context_window>",
+)
+
+
+@attrs.define
+class Compactor:
+    """History changes in one synchronous step at the end, so a failure or a stop leaves it be."""
+
+    _turn: TurnContext
+    _steps: Steps
+    _history: History
+    _transcript: Transcript
+    _token: StopToken
+    _hooks: TurnHooks
+    _summariser: Summariser
+    _facts_of: Callable[[str | None], ModelFacts]
+    _default_strategy: CompactionStrategy
+    _compacted_at: int | None = attrs.field(default=None, init=False)
+    _futile: int = attrs.field(default=0, init=False)
+
+    async def before_the_turn(self) -> None:
+        """If the model has changed, the previous one does it, as it can read the thread."""
+        previous, facts = self._history.last_model, self._turn.facts
+        hashes = {self._facts_of(previous).compaction_hash, facts.compaction_hash}
+        if self._is_full() or (previous is not None and len(hashes - {None}) == 2):
+            await self.compact("auto", mid_turn=False, model=previous)
+        self._keep_the_budget()
+
+    async def before_a_follow_up(self) -> None:
+        if self._is_full() or NEW_CONTEXT in self._turn.data:
+            limit, reported = self._turn.facts.token_limit, self._history.first_report
+            helped = self._compacted_at is None or limit is None or (reported or 0) < limit
+            self._futile = 0 if helped else self._futile + 1
+            if self._futile >= FUTILE_COMPACTIONS:
+                raise LimitReached(
+                    f"After {self._futile} compactions the thread is still over {limit:,} tokens."
+                )
+            await self.compact("auto", mid_turn=True)
+        self._keep_the_budget()
+
+    async def after_an_overflow(self) -> bool:
+        """Return whether it is worth sending the request again."""
+        if self._compacted_at == self._history.responses:
+            return False
+        return await self.compact("auto", mid_turn=True, overflowed=True)
+
+    async def compact(
+        self,
+        trigger: Literal["manual", "auto"],
+        *,
+        mid_turn: bool,
+        model: str | None = None,
+        overflowed: bool = False,
+    ) -> bool:
+        """Return whether the thread has shrunk."""
+        history, turn_id = self._history, self._turn.turn_id
+        strategy = self._turn.settings.compaction or self._default_strategy
+        room = history.tokens if overflowed else self._turn.facts.token_limit
+        budget = KEPT_REQUEST_TOKENS if room is None else min(KEPT_REQUEST_TOKENS, room // 4)
+        budget = 0 if strategy == "token_budget" else budget
+        kept = choose_kept(history.items, turn_id, budget, CONTEXT_KINDS if mid_turn else ())
+        if len(kept) >= len(history.for_prompt()):
+            return False
+        await self._hooks.run("PreCompact", trigger, trigger=trigger)
+        with self._token.move_on_at_stop():
+            if not self._token.requested:
+                self._transcript.emit(CompactionStarted(turn_id=turn_id, trigger=trigger))
+                summary = await self._summary(self._steps.snapshot(), strategy, model, overflowed)
+                done = Compacted(turn_id=turn_id, kept=kept, added=summary, tokens=history.tokens)
+                self._transcript.announce(done)
+                self._compacted_at = history.responses
+        await self._hooks.run("PostCompact", trigger, trigger=trigger)
+        return True
+
+    async def _summary(
+        self, step: Step, strategy: CompactionStrategy, model: str | None, overflowed: bool
+    ) -> Summary:
+        if strategy == "token_budget":
+            notes = self._turn.data.pop(NEW_CONTEXT, "") or "You left no notes."
+            text = f"<context_window>\nThis is a new one. Your notes:\n{notes}\n</context_window>"
+            return (Notice(kind=SUMMARY, text=text),)
+        settings = attrs.evolve(step.turn.settings, model=model or step.turn.settings.model)
+        facts = self._facts_of(settings.model)
+        items = self._history.for_prompt(images=facts.images)
+        prompt = attrs.evolve(step.prompt(items), settings=settings, output_schema=None)
+        # The server's count has the instructions too, and is the one that must fit.
+        size, limit = sum(map(estimate, items)), facts.token_limit
+        share = min(1, limit / max(self._history.tokens, 1)) if limit else 1
+        budget = int(size * (min(share, 0.9) if overflowed else share))
+        return await self._summariser.summarise(prompt, strategy, budget)
+
+    def _is_full(self) -> bool:
+        limit = self._turn.facts.token_limit
+        return limit is not None and self._history.tokens >= limit
+
+    def _keep_the_budget(self) -> None:
+        limit = self._turn.facts.token_limit
+        if self._turn.settings.compaction == "token_budget" and limit is not None:
+            left = self._turn.data[TOKENS_LEFT] = max(0, limit - self._history.tokens)
+            if left < limit // 5 and _REMINDER.kind not in self._history.latest_notices:
+                self._transcript.add(_REMINDER)

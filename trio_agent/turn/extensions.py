@@ -1,0 +1,29 @@
+"""Callbacks at the edges of each turn."""
+
+from collections.abc import Callable
+
+from ..protocol.events import TurnAborted, TurnComplete
+from ..protocol.ops import Op
+from .step import Step, TurnContext
+
+
+class Extension:
+    """Override what you need. The methods are synchronous, so none can delay an ending.
+
+    What one raises becomes a warning.
+    """
+
+    def turn_started(self, turn: TurnContext) -> None:
+        pass
+
+    def step_started(self, step: Step) -> None:
+        """Before each request of a regular turn."""
+
+    def turn_stopped(self, turn: TurnContext, ending: TurnComplete) -> None:
+        """Before the terminal event, also that of a failed turn."""
+
+    def turn_aborted(self, turn: TurnContext, ending: TurnAborted) -> None:
+        pass
+
+    def thread_idle(self, submit: Callable[[Op], str]) -> None:
+        """After a turn that no other waits behind. `submit` can start the next."""
