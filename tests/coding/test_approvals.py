@@ -245,3 +245,49 @@ async def test_a_network_rule_that_denies_beats_an_allowed_host(work, tmp_path):
                 await session.run("Go")
 
             assert status in outputs(session)[0].text
+
+
+SHELL = runs("sh", tty=True, yield_time_ms=0)
+
+
+@pytest.mark.parametrize("pieces", [["rm ", "-rf d\n"], ["cd .\rrm -rf d\r"]])
+async def test_a_line_is_judged_whole_however_it_is_typed(work, pieces):
+    (work / "d").mkdir()
+    async with open_in(work, SHELL, *map(types, pieces)) as session:
+        await session.run("Go")
+
+    assert ((work / "d").exists(), "needs approval" in outputs(session)[-1].text) == (True, True)
+
+
+async def test_a_terminal_that_keeps_an_earlier_turns_grant_takes_no_input_unasked(work):
+    ask = calls("request_permissions", permissions={"file_system": {"write": [".."]}})
+    approver = Approver("approved", "denied")
+    async with open_in(
+        work, ask, SHELL, "Done.", types("echo x >> ../out\n"), approver=approver
+    ) as session:
+        await session.run("One")
+        await session.run("Two")
+
+    assert (approver.asked[1].escalated, lines_written(work)) == (True, 0)
+
+
+async def test_an_approval_is_for_the_folder_that_a_link_led_to(work):
+    (work / "link").symlink_to(".")
+    escape = runs("echo x >> out", workdir="link", sandbox_permissions="require_escalated")
+    approver = Approver("approved_for_session", "denied")
+    async with open_in(work, escape, runs("ln -sfn .. link"), escape, approver=approver) as session:
+        await session.run("Go")
+
+    assert ([each.cwd for each in approver.asked], lines_written(work)) == (
+        [str(work), str(work.parent)],
+        0,
+    )
+
+
+async def test_a_login_profile_does_not_bring_a_withheld_key_back(work, monkeypatch):
+    monkeypatch.setenv("HOME", str(work))
+    (work / ".profile").write_text("export OPENAI_API_KEY=sk-again PLAIN=kept")
+    async with open_in(work, runs('echo "[$OPENAI_API_KEY$PLAIN]"', login=True)) as session:
+        await session.run("Go")
+
+    assert "[kept]" in outputs(session)[0].text

@@ -1,5 +1,6 @@
 """The real set-up and the real models. Run with `pytest -m real_model`."""
 
+import dataclasses
 import json
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -97,3 +98,25 @@ async def test_a_damaged_gguf_is_reported_in_the_words_of_the_server(tmp_path):
     with pytest.raises(LocalModelError, match="invalid magic"):
         async with open_local_server(tmp_path / "bad.gguf", cache=CACHE):
             pass
+
+
+@dataclasses.dataclass
+class Capital:
+    city: str
+
+
+async def test_the_default_model_gives_a_structured_answer_and_goes_on_after_a_compaction():
+    async with (
+        open_local_server(cache=CACHE) as server,
+        open_session(server.client(), store=MemoryStore()) as session,
+    ):
+        first = await session.run("What is the capital of France?", output_type=Capital)
+        compaction = await session.compact()
+        second = await session.run("And that of Norway?", output_type=Capital)
+
+    assert (first.output, compaction.status, second.output) == (
+        Capital("Paris"),
+        "completed",
+        Capital("Oslo"),
+    )
+    assert session.history[1].kind == "summary"

@@ -261,3 +261,51 @@ async def test_a_thousand_turns_on_a_small_window_never_overflow():
     assert max(sizes) <= 2000
     assert len(sizes) < 1200
     assert len(of_type(await store.read(session.id), "user_message")) == 1000
+
+
+@pytest.mark.parametrize(
+    "poison", ["input_image", "encrypted_content': 'sealed", "'model': 'scripted"]
+)
+async def test_a_full_thread_gets_past_an_item_or_a_model_that_the_server_now_refuses(poison):
+    model = ScriptedModel(thinks("Hm.") + says("One.") + FULL)
+    model.then = lambda request: (
+        fails(400) if poison in str(request) and asks_for_a_summary(request) else "Fine."
+    )
+    async with open_small(model) as session:
+        await session.run("First", images=[PNG[:20]])
+
+        assert (await session.run("Second", settings=Settings(model="new"))).text == "Fine."
+
+
+async def test_a_sealed_summary_is_put_in_plain_text_for_a_model_that_cannot_read_it():
+    facts = {"scripted": ModelFacts(compaction_hash="a"), "new": ModelFacts(compaction_hash="b")}
+    model = ScriptedModel("One.", compacts(), "Summary.", "Two.")
+    async with open_small(
+        model, model_facts=facts, settings=Settings(compaction="remote_v2")
+    ) as session:
+        await session.run("First")
+        await session.compact()
+        await session.run("Second", settings=Settings(model="new"))
+
+        assert outline(session.history) == ["user: First", "summary", "user: Second", "agent: Two."]
+
+
+async def test_steers_that_the_model_has_not_seen_survive_any_budget():
+    model = ScriptedModel(ADD + FULL, "Done.")
+    async with open_small(model, settings=Settings(compaction="token_budget")) as session:
+        turn = await session.start_turn("Go")
+        await turn.steer("Spare the logs")
+        await turn.steer("Thanks")
+        await turn.result()
+
+    assert user_texts(model.requests[1])[:3] == ["Go", "Spare the logs", "Thanks"]
+
+
+async def test_an_input_larger_than_the_window_fails_its_own_turn_alone():
+    model = ScriptedModel(
+        then=lambda request: OVERFLOW if len(str(request["input"])) > 4000 else "Fine."
+    )
+    async with open_small(model) as session:
+        statuses = [(await session.run(text)).status for text in ("Hi", "x" * 9000, "Small")]
+
+    assert statuses == ["completed", "failed", "completed"]

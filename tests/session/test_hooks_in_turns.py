@@ -5,7 +5,7 @@ import json
 import pytest
 import trio
 from helpers import add, of_type, open_in_memory, outline, outputs, until, user_texts
-from workbench import Approver, open_in, printed, runs
+from workbench import Approver, open_in, patch_of, printed, runs
 
 from trio_agent import (
     Extension,
@@ -260,3 +260,25 @@ async def test_an_extension_that_raises_is_only_a_warning():
         result = await session.run("Go")
 
     assert (result.text, len(result.warnings)) == ("Fine.", 3)
+
+
+async def test_the_sessions_context_outlasts_a_rollback_and_a_compaction():
+    model = ScriptedModel(then="Text.")
+    async with open_in_memory(model, hooks=[hook("SessionStart", "Rules.", "Rules.")]) as session:
+        await session.run("One")
+        await session.rollback()
+        await session.run("Two")
+        await session.compact()
+        await session.run("Three")
+
+    assert user_texts(model.requests[-1])[:2] == ["Rules.", "Two"]
+
+
+async def test_a_patch_hook_also_sees_a_patch_that_comes_as_a_command(tmp_path):
+    command = runs(f"apply_patch <<'EOF'\n{patch_of('*** Delete File: a')}\nEOF")
+    async with open_in(
+        tmp_path, command, hooks=[hook("PreToolUse", BLOCK, matcher="Edit")]
+    ) as session:
+        await session.run("Go")
+
+    assert "A hook blocked" in outputs(session)[0].text

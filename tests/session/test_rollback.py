@@ -1,5 +1,7 @@
 """Taking turns back, and copying threads."""
 
+import shutil
+
 import pytest
 import trio
 from helpers import open_in_memory, outline, until, user_texts
@@ -138,3 +140,27 @@ async def test_a_stop_at_any_step_of_a_rollback_does_all_of_it_or_none(chaos):
             await session.rollback()
 
         assert session.history in ((), before)
+
+
+async def test_an_undo_spares_what_the_user_did_during_a_turn_that_only_patched(tmp_path):
+    def edit_meanwhile(request):
+        (tmp_path / "mine").write_text("x")
+        return "Done."
+
+    commit_all(tmp_path)
+    async with open_in(tmp_path, patches("*** Add File: new\n+x"), edit_meanwhile) as session:
+        await session.run("Edit")
+        await session.rollback(undo_files=True)
+
+    assert ((tmp_path / "new").exists(), (tmp_path / "mine").exists()) == (False, True)
+
+
+async def test_an_undo_is_refused_in_another_folder(tmp_path):
+    store, here, there = MemoryStore(), tmp_path / "here", tmp_path / "there"
+    here.mkdir()
+    async with open_in(here, patches("*** Add File: new\n+x"), store=store) as session:
+        await session.run("Edit")
+    shutil.copytree(here, there)
+    async with open_in(there, store=store, resume=session.id) as session:
+        with pytest.raises(InvalidInput, match="here, not"):
+            await session.rollback(2, undo_files=True)

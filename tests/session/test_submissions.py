@@ -220,3 +220,12 @@ async def test_submissions_are_handled_in_arrival_order_beyond_the_queues_size()
                 nursery.start_soon(submit, number)
 
     assert [event.settings.model for event in of_type(waiting(events), "settings_changed")] == sent
+
+
+async def test_an_earlier_answer_does_not_pass_for_the_answer_to_a_steer():
+    async with open_in_memory(ScriptedModel("Paris.", says())) as session:
+        turn = await session.start_turn("The capital of France?")
+        await turn.steer("No, of Spain")
+        result = await turn.result()
+
+    assert (result.text, result.warnings) == ("", ("The model's last response has no text.",))

@@ -126,3 +126,17 @@ async def test_a_child_that_shares_the_descriptor_does_not_keep_the_thread_busy(
             assert (await again.run("Hi")).text == "Hello."
     finally:
         os.close(as_after_a_fork)
+
+
+async def test_a_thread_of_format_1_with_a_compaction_and_a_rollback_opens_whole(tmp_path):
+    store = store_with(tmp_path, FORMAT_1.with_name("format-1-long.jsonl").read_bytes())
+    found = await resume_and_go_on(store)
+
+    assert outline(found) == [
+        "user: Look",
+        "compaction",
+        "shell_command",
+        "user: Kept",
+        "agent: Yes.",
+    ]
+    assert (len(found[0].images), found[2].output) == (1, "hi\n")

@@ -13,6 +13,7 @@ from ..protocol.events import (
 )
 from ..protocol.items import (
     AgentMessage,
+    Compaction,
     Item,
     Notice,
     Reasoning,
@@ -67,7 +68,7 @@ class History:
         self.first_report: int | None = None
         """Its first count since the last compaction."""
         self.last_model: str | None = None
-        """The model that answered last, unless a compaction came after."""
+        """The model that answered last, unless a summary that any model can read came after."""
 
     @property
     def items(self) -> tuple[Item, ...]:
@@ -174,6 +175,8 @@ class History:
         self._start_afresh()
         for item in (*kept, *record.added):
             self._add(item if item is latest else without_images(item))
+        if any(isinstance(item, Compaction) for item in record.added):
+            self.last_model = record.model
 
     def _finished_outputs(self) -> list[ToolOutput]:
         outputs = self._step_outputs

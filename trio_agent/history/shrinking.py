@@ -20,6 +20,8 @@ from .repair import TURN_ABORTED
 from .tokens import estimate
 
 SUMMARY = "summary"
+SESSION_CONTEXT = "session_context"
+"""The kind of notice that the SessionStart hooks give."""
 _GO_WITH_THE_REQUEST = ("skill", "plugin")
 _STUB_CHARS = 300
 
@@ -39,6 +41,11 @@ def choose_kept(
     ]
     own = [n for n in requests if getattr(items[n], "id", None) == turn_id]
     kept = {*own, *requests[-1:]}
+    for n in reversed(range(len(items))):  # and what the model has not answered yet
+        if isinstance(item := items[n], AgentMessage | ToolOutput) or not own or n < own[0]:
+            break
+        if isinstance(item, UserMessage) and not item.withheld:
+            kept.add(n)
     for n in reversed(requests):
         if n not in kept:
             if (budget := budget - estimate(without_images(items[n]))) < 0:
@@ -54,7 +61,7 @@ def choose_kept(
             for n, item in notices
             if isinstance(item, Notice) and item.kind in _GO_WITH_THE_REQUEST
         }
-    context = sorted(latest[kind] for kind in context_kinds if kind in latest)
+    context = sorted(latest[kind] for kind in (*context_kinds, SESSION_CONTEXT) if kind in latest)
     last = requests[-1] if requests else len(items)
     return (*sorted(n for n in kept if n < last), *context, *sorted(n for n in kept if n >= last))
 

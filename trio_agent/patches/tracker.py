@@ -50,7 +50,7 @@ class DiffTracker:
         """Record a plan that was applied."""
         self._plans.append(plan)
 
-    async def diff(self) -> str:
+    async def diff(self, *, patches_only: bool = False) -> str:
         """All that has changed since the baseline, or "".
 
         Raises:
@@ -61,7 +61,7 @@ class DiffTracker:
             raise DiffUnavailable(self._failure)
         with _within_limits():
             patched, moves = await trio.to_thread.run_sync(_history, self._root, [*self._plans])
-            if baseline := self._baseline:
+            if (baseline := self._baseline) and not patches_only:
                 states = await baseline.compare(patched)
             else:
                 now = await take_snapshot(self._root, patched, self._permissions)

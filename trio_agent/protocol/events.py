@@ -146,6 +146,8 @@ class TurnDiff(_OfTurn):
     diff: str
     complete: bool = True
     """False if commands ran outside a git repository, where their changes are not seen."""
+    whole_tree: bool = False
+    """Commands ran, so it has all that changed during the turn, whoever changed it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -163,6 +165,8 @@ class Compacted(_OfTurn):
     added: tuple[Notice | Compaction, ...]
     tokens: int
     """The thread's size before."""
+    model: str | None = attrs.field(default=None, converter=attrs.converters.optional(well_formed))
+    """The one that made `added`."""
 
 
 @attrs.frozen(kw_only=True)

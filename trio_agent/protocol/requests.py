@@ -37,6 +37,8 @@ class ExecApprovalRequest:
     cwd: str
     escalated: bool
     """Whether it would run outside the sandbox."""
+    by_rule: bool = False
+    """Whether a rule asks for this question."""
     reason: str
     """Why the runtime asks."""
     justification: str = ""
@@ -63,7 +65,7 @@ class PatchApprovalRequest:
     @property
     def scope(self) -> set[Hashable]:
         paths = (path for change in self.changes for path in (change.path, change.move_to) if path)
-        return {(self.type, path, self.reason) for path in paths}
+        return {(self.type, path, self.escalated) for path in paths}
 
 
 @attrs.frozen(kw_only=True)

@@ -20,7 +20,7 @@ def why_ask(verdict: "Verdict", settings: Settings, *, escalated: bool) -> str |
     """Why a command that is not forbidden needs approval, if it does."""
     by_rule = verdict.reason if verdict.decision == "prompt" or verdict.dangerous else ""
     if escalated:  # whatever the rules allow
-        return f"It would run outside the sandbox. {by_rule}".strip()
+        return f"It would run with more rights than the sandbox gives. {by_rule}".strip()
     if verdict.decision is not None:
         return by_rule or None
     if settings.approval_policy == "untrusted" and not verdict.known_safe:
@@ -33,6 +33,8 @@ def may_ask(request: Request, settings: Settings) -> bool:
     if not isinstance(policy, GranularApproval):
         return policy != "never" or not isinstance(request, ApprovalRequest | ElicitationRequest)
     match request:
+        case ExecApprovalRequest(by_rule=True) if not policy.rules:
+            return False
         case ExecApprovalRequest() | PatchApprovalRequest():
             return policy.sandbox_approval if request.escalated else policy.rules
         case PermissionsRequest():

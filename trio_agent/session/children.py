@@ -8,6 +8,7 @@ import attrs
 
 from nurseries import Subscription, open_sheltered_nursery
 
+from ..protocol.errors import InvalidOutput
 from ..protocol.events import Event
 from ..protocol.settings import Limits, Settings
 from ..store import MemoryStore
@@ -63,4 +64,7 @@ class Children:
 
     async def ask(self, settings: Settings, prompt: str, show: Callable[[Event], None]) -> str:
         async with watched(self.open(settings), show) as child:
-            return (await child.run(prompt)).text
+            result = await child.run(prompt)
+        if not result.text.strip() or result.status != "completed":
+            raise InvalidOutput("The reviewer ended without an answer.")
+        return result.text

@@ -1,15 +1,22 @@
 """The task that takes turns back. It is the session's, since it reads the store."""
 
+from typing import TYPE_CHECKING
+
 import trio
 
+from ..history import SESSION_CONTEXT
 from ..protocol.errors import InvalidInput, StoreError
 from ..protocol.events import RolledBack, TurnDiff, TurnStarted
 from ..protocol.items import ToolCall
 from ..protocol.records import Record
+from ..protocol.text import shorten
 from ..tasks import TaskContext
 from ..turn import Transcript
 from .services import Services
 from .threads import rebuild
+
+if TYPE_CHECKING:
+    from ..tools.coding import Workbench
 
 _CAN_CHANGE_FILES = ("exec_command", "write_stdin", "apply_patch")
 
@@ -38,23 +45,40 @@ class RollbackTask:
             chars = services.limits.tool_output_chars
             earlier = await rebuild(services.store, services.thread_id, chars, dropped)
             if self._bench is not None:
-                diffs = await self._diffs_of(dropped, transcript)
-                permissions = self._bench.permissions(context.turn.settings, context.turn.turn_id)
-                await self._bench.changes.undo(diffs, permissions)
+                await self._undo(self._bench, dropped, context)
             services.history.after_rollback = earlier
             transcript.announce(RolledBack(turn_id=transcript.turn_id, dropped=dropped))
+            if SESSION_CONTEXT not in services.history.latest_notices:
+                services.toolbox.session_start = services.toolbox.session_start or "clear"
 
     def abort(self, transcript: Transcript) -> None:
         """History and the files are as they were."""
 
-    async def _diffs_of(self, dropped: tuple[str, ...], transcript: Transcript) -> list[str]:
+    async def _undo(
+        self, bench: "Workbench", dropped: tuple[str, ...], context: TaskContext
+    ) -> None:
+        diffs = await self._diffs_of(dropped, str(bench.workspace.path))
+        permissions = bench.permissions(context.turn.settings, context.turn.turn_id)
+        paths = await bench.changes.undo([each.diff for each in diffs if each.diff], permissions)
+        if not all(each.complete for each in diffs):
+            context.transcript.warn(
+                "Outside a git repository, what commands changed is not undone."
+            )
+        if paths and any(each.whole_tree for each in diffs):
+            context.transcript.warn(
+                "Commands ran, so all that changed in those turns is undone, whoever did it: "
+                f"{shorten(', '.join(paths), 2000)}. The stored thread's turn_diff records keep it."
+            )
+
+    async def _diffs_of(self, dropped: tuple[str, ...], folder: str) -> list[TurnDiff]:
         diffs: dict[str, TurnDiff | None] = {}
+        folders: dict[str, str | None] = {}
         current = ""
 
         def take(record: Record) -> None:
             nonlocal current
             if isinstance(record, TurnStarted):
-                current = record.turn_id
+                current, folders[record.turn_id] = record.turn_id, record.cwd
             elif (
                 isinstance(record, ToolCall)
                 and record.name in _CAN_CHANGE_FILES
@@ -65,9 +89,9 @@ class RollbackTask:
                 diffs[record.turn_id] = record
 
         await self._services.store.replay(self._services.thread_id, take)
-        if unknown := [turn_id for turn_id, diff in diffs.items() if diff is None]:
-            raise InvalidInput(f"Turn {unknown[0]} has no diff, so its changes cannot be undone.")
-        known = [diff for turn_id in dropped if (diff := diffs.get(turn_id))]
-        if not all(diff.complete for diff in known):
-            transcript.warn("Outside a git repository, what commands changed is not undone.")
-        return [diff.diff for diff in known if diff.diff]
+        for turn_id, diff in diffs.items():
+            if diff is None:
+                raise InvalidInput(f"Turn {turn_id} has no diff, so its changes cannot be undone.")
+            if diff.diff and folders[turn_id] != folder:
+                raise InvalidInput(f"Turn {turn_id} changed {folders[turn_id]}, not {folder}.")
+        return [diff for turn_id in dropped if (diff := diffs.get(turn_id))]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ..protocol.errors import DiffUnavailable
+from ..protocol.errors import DiffUnavailable, ModelError
 from ..turn import Transcript, run_turn
 from .base import TaskContext
 
@@ -22,7 +22,11 @@ class RegularTask:
         if self._bench is not None:
             permissions = self._bench.permissions(turn.settings, turn.turn_id)
             self._bench.changes.begin_turn(turn.turn_id, context.nursery, permissions, token)
-        await context.compactor.before_the_turn()
+        try:
+            await context.compactor.before_the_turn()
+        except ModelError:
+            await intake.admit_first()  # or its hooks would never pass the input
+            raise
         accepted = await intake.admit_first()
         while not token.requested:
             if accepted:

@@ -27,7 +27,14 @@ class UserShellCommandTask:
     async def run(self, context: TaskContext) -> None:
         transcript, bench, item = context.transcript, self._bench, self._item
         output_chars = context.turn.limits.tool_output_chars
-        terminal = Terminal(item.command, tty=False, escalated=True, output_chars=output_chars)
+        root = bench.workspace.path
+        terminal = Terminal(
+            item.command,
+            root,
+            Permissions("danger-full-access", root),
+            tty=False,
+            output_chars=output_chars,
+        )
 
         def stream(text: str) -> None:
             if terminal.unread.size <= STREAMED_OUTPUT_CHARS:
@@ -36,9 +43,7 @@ class UserShellCommandTask:
 
         terminal.on_output, self._begun = stream, True
         transcript.begin_command(item, terminal.unread.text)
-        root = bench.workspace.path
-        argv = [bench.shell, "-c", item.command]
-        bench.start(terminal, argv, root, Permissions("danger-full-access", root))
+        bench.start(terminal, [bench.shell, "-c", item.command])
         await terminal.wait_or_stop(context.token, TIME_LIMIT)
         if not terminal.ended.is_set():
             transcript.warn(f"The command is stopped at its limit of {TIME_LIMIT} s.")

@@ -132,10 +132,10 @@ class ToolContext:
         turn_id = self.turn_id
         self.emit(WarningEvent(submission_id=turn_id, turn_id=turn_id, message=message, code=code))
 
-    def write(self, text: str) -> None:
+    def write(self, text: str, *, shown_already: bool = False) -> None:
         """Stream output to the user. If the call is interrupted, the model gets it too."""
         text = well_formed(text)
-        self._on_loop(lambda: self._write(text))
+        self._on_loop(lambda: self._output.add(text) if shown_already else self._write(text))
 
     def written(self, limit: int | None = None) -> str:
         """The head and tail of all that was written, at most about `limit` characters."""

@@ -28,8 +28,10 @@ class ToolRouter:
                 raise ValueError(f"Two tools are named {tool.spec.name}.")
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
-    def is_parallel(self, name: str) -> bool:
-        return name not in self._tools or self._tools[name].parallel
+    def is_parallel(self, call: ToolCall) -> bool:
+        if "*** Begin Patch" in call.arguments:  # even as a command, later calls expect it applied
+            return False
+        return call.name not in self._tools or self._tools[call.name].parallel
 
     async def run(self, call: ToolCall, context: ToolContext) -> ToolResult | None:
         """The call's result, or None if an interrupt cancelled it. A failure is a result."""

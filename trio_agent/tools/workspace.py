@@ -98,6 +98,10 @@ class Workspace:
     hide_env: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=_names)
     """Names to withhold, beside those that look like secrets."""
 
+    def withheld_names(self) -> list[str]:
+        names = {*os.environ, *self.hide_env, "OPENAI_API_KEY"}.difference(self.environment())
+        return sorted(name for name in names if name.isascii() and name.isidentifier())
+
     def environment(self) -> dict[str, str]:
         inherited = {
             name: value

@@ -72,9 +72,7 @@ class Calls:
         )
         self._transcript.begin_call(recorded, context.written)
 
-        if turn.settings.parallel_tool_calls is False or not self._step.router.is_parallel(
-            call.name
-        ):
+        if turn.settings.parallel_tool_calls is False or not self._step.router.is_parallel(call):
             self._done_up_to_exclusive = len(self._done) + 1
         earlier, done = self._done[: self._done_up_to_exclusive], trio.Event()
         self._done.append(done)

@@ -9,7 +9,7 @@ from nurseries import StopToken
 
 from ..context import CONTEXT_KINDS
 from ..history import SUMMARY, History, choose_kept, estimate
-from ..protocol.errors import LimitReached
+from ..protocol.errors import BadRequest, LimitReached
 from ..protocol.events import Compacted, CompactionStarted
 from ..protocol.facts import ModelFacts
 from ..protocol.items import Notice
@@ -51,8 +51,15 @@ class Compactor:
         """If the model has changed, the previous one does it, as it can read the thread."""
         previous, facts = self._history.last_model, self._turn.facts
         hashes = {self._facts_of(previous).compaction_hash, facts.compaction_hash}
-        if self._is_full() or (previous is not None and len(hashes - {None}) == 2):
-            await self.compact("auto", mid_turn=False, model=previous)
+        unreadable = previous is not None and len(hashes - {None}) == 2
+        if self._is_full() or unreadable:
+            try:
+                await self.compact("auto", mid_turn=False, model=previous, in_plain_text=unreadable)
+            except BadRequest as error:
+                if previous in (None, self._turn.settings.model):
+                    raise
+                self._transcript.warn(f"{previous} cannot compact the thread. {error}")
+                await self.compact("auto", mid_turn=False)
         self._keep_the_budget()
 
     async def before_a_follow_up(self) -> None:
@@ -80,10 +87,14 @@ class Compactor:
         mid_turn: bool,
         model: str | None = None,
         overflowed: bool = False,
+        in_plain_text: bool = False,
     ) -> bool:
         """Return whether the thread has shrunk."""
         history, turn_id = self._history, self._turn.turn_id
         strategy = self._turn.settings.compaction or self._default_strategy
+        if in_plain_text and strategy != "token_budget":
+            strategy = "local"
+        model = model or self._turn.settings.model
         room = history.tokens if overflowed else self._turn.facts.token_limit
         budget = KEPT_REQUEST_TOKENS if room is None else min(KEPT_REQUEST_TOKENS, room // 4)
         budget = 0 if strategy == "token_budget" else budget
@@ -95,9 +106,11 @@ class Compactor:
             if not self._token.requested:
                 self._transcript.emit(CompactionStarted(turn_id=turn_id, trigger=trigger))
                 summary = await self._summary(self._steps.snapshot(), strategy, model, overflowed)
-                done = Compacted(turn_id=turn_id, kept=kept, added=summary, tokens=history.tokens)
+                done = Compacted(
+                    turn_id=turn_id, kept=kept, added=summary, tokens=history.tokens, model=model
+                )
                 self._transcript.announce(done)
-                self._compacted_at = history.responses
+                self._compacted_at = history.responses if mid_turn else None
         await self._hooks.run("PostCompact", trigger, trigger=trigger)
         return True
 
@@ -108,7 +121,7 @@ class Compactor:
             notes = self._turn.data.pop(NEW_CONTEXT, "") or "You left no notes."
             text = f"<context_window>\nThis is a new one. Your notes:\n{notes}\n</context_window>"
             return (Notice(kind=SUMMARY, text=text),)
-        settings = attrs.evolve(step.turn.settings, model=model or step.turn.settings.model)
+        settings = attrs.evolve(step.turn.settings, model=model)
         facts = self._facts_of(settings.model)
         items = self._history.for_prompt(images=facts.images)
         prompt = attrs.evolve(step.prompt(items), settings=settings, output_schema=None)

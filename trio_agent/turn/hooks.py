@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -27,7 +28,11 @@ from .transcript import Transcript
 _NOTHING = Outcome()
 _CUT_SHORT = Outcome(blocked=True)
 # Codex's hooks know these tools by other names and fields.
-_RENAMED = {"exec_command": ("Bash", "cmd"), "apply_patch": ("apply_patch", "input")}
+_RENAMED = {
+    "exec_command": ("Bash", "cmd"),
+    "write_stdin": ("Bash", "chars"),
+    "apply_patch": ("apply_patch", "input"),
+}
 
 
 @attrs.define
@@ -83,6 +88,10 @@ class TurnHooks:
             return ToolResult(" ".join(("A hook blocked this call.", *outcome.reasons)), "failed")
         if outcome.updated_input is None:
             return call
+        if fields["tool_name"] == "apply_patch" != call.name:
+            return ToolResult(
+                "Nothing was done. Send this patch with the tool apply_patch.", "failed"
+            )
         arguments = dict(outcome.updated_input)
         if call.name in _RENAMED and "command" in arguments:
             arguments[_RENAMED[call.name][1]] = arguments.pop("command")
@@ -146,7 +155,14 @@ def _as_object(text: str) -> dict[str, Any]:
 
 def _tool_fields(call: ToolCall) -> dict[str, Any]:
     name, given = call.name, _as_object(call.arguments)
-    if name in _RENAMED:
+    from ..patches import patch_in_command  # which only a session with hooks needs
+
+    if name == "exec_command" and (patch := patch_in_command(str(given.get("cmd")))):
+        name, given = (
+            "apply_patch",
+            {"input": patch[1], "workdir": str(Path(str(given.get("workdir") or ""), patch[0]))},
+        )
+    if name in _RENAMED and (name != "write_stdin" or given.get("chars")):
         name, field = _RENAMED[name]
         given = {
             "command" if key == field else key: value

@@ -7,8 +7,9 @@ import attrs
 from nurseries import StopToken
 
 from ..context import CONTEXT_KINDS, Snapshot, withdrawn
-from ..history import History
+from ..history import SESSION_CONTEXT, History
 from ..protocol.errors import BadRequest
+from ..protocol.items import Notice
 from .hooks import TurnHooks
 from .inbox import Inbox
 from .step import TurnContext
@@ -52,7 +53,8 @@ class Intake:
             outcome = await self._hooks.run("SessionStart", source, source=source)
             if not self._token.requested:
                 self._surroundings.session_start = None
-                self._hooks.add_context(outcome)
+                if text := "\n\n".join(outcome.context):
+                    self._transcript.add(Notice(kind=SESSION_CONTEXT, text=text))
         return not self._token.requested and await self._admit_one()
 
     async def admit(self) -> bool:

@@ -31,6 +31,7 @@ class Response:
         self._history = history
         self._start_call = start_call
         self._drafts: dict[tuple[type, str], Draft] = {}
+        self._earlier_messages = transcript.messages
         self.completed = False
         self.needs_follow_up = False
 
@@ -66,6 +67,8 @@ class Response:
                     transcript.finish(draft)
                 self.completed = True
                 self.needs_follow_up |= not end_turn
+                if not self.needs_follow_up and transcript.messages == self._earlier_messages:
+                    transcript.warn("The model's last response has no text.")
                 transcript.emit(RawResponseCompleted(turn_id=turn_id, response_id=response_id))
             case _:
                 assert_never(event)

@@ -6,7 +6,7 @@ import attrs
 
 from nurseries import StopToken
 
-from ..history import SUMMARY, cut_to, estimate
+from ..history import SUMMARY, cut_to, estimate, without_images
 from ..models import (
     Completed,
     Connection,
@@ -19,7 +19,7 @@ from ..models import (
     UsageReported,
 )
 from ..protocol.errors import BadRequest, ContextWindowExceeded, ModelError, StreamFailed
-from ..protocol.items import AgentMessage, Compaction, Item, Notice
+from ..protocol.items import AgentMessage, Compaction, Item, Notice, Reasoning
 from ..protocol.settings import CompactionStrategy
 from .backoff import Backoff
 from .transcript import Transcript
@@ -57,7 +57,15 @@ class Summariser:
                 return await self._fitted(remote, prompt, budget)
             except BadRequest as error:
                 self._transcript.warn(f"{error} The model is asked for a summary instead.")
-        return await self._fitted(self._by_asking, prompt, budget)
+        try:
+            return await self._fitted(self._by_asking, prompt, budget)
+        except BadRequest:  # one such item would fail every compaction, and so every turn
+            plain = tuple(
+                without_images(item) for item in prompt.items if not isinstance(item, Reasoning)
+            )
+            if plain == prompt.items:
+                raise
+        return await self._fitted(self._by_asking, attrs.evolve(prompt, items=plain), budget)
 
     async def _fitted(
         self, send: Callable[[Prompt], Awaitable[Summary]], prompt: Prompt, budget: int

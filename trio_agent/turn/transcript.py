@@ -74,6 +74,7 @@ class Transcript:
         """What `result.output` gives, if the task sets it."""
         self.citations: list[Citations] = []
         self.usage = Usage()
+        self.messages = 0
         self.tool_calls = 0
         self._record = record
         self._drafts: list[Draft] = []
@@ -228,8 +229,9 @@ class Transcript:
             self.citations += [citations] if citations else []
         if isinstance(item, AgentMessage) and item.text:
             self.last_message = item.text
+            self.messages += 1
             if not (item.partial or (self._answer_is_final and item.phase == "commentary")):
                 self.answer, self._answer_is_final = item.text, item.phase == "final_answer"
-        elif isinstance(item, UserMessage):
-            self._answer_is_final = False
+        elif isinstance(item, UserMessage) and not item.withheld:
+            self.answer, self._answer_is_final = None, False
         self.emit(ItemCompleted(turn_id=self.turn_id, item=item))

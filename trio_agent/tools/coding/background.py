@@ -53,7 +53,7 @@ class BackgroundTerminals:
 
     @contextmanager
     def read_by(self, terminal: Terminal, context: ToolContext) -> Iterator[None]:
-        context.write(terminal.unread.text())
+        context.write(terminal.unread.text(), shown_already=True)
         publish, terminal.on_output = terminal.on_output, context.write
         try:
             yield

@@ -26,9 +26,10 @@ class _Followed:
     reported: bool = False
 
     async def turn_diff(self) -> TurnDiff:
-        diff = await self.tracker.diff() if self.touched else ""
-        complete = self.tracker.follows_commands or not self.ran_commands
-        return TurnDiff(turn_id=self.turn_id, diff=diff, complete=complete)
+        diff = await self.tracker.diff(patches_only=not self.ran_commands) if self.touched else ""
+        whole_tree = self.ran_commands and self.tracker.follows_commands
+        complete = whole_tree or not self.ran_commands
+        return TurnDiff(turn_id=self.turn_id, diff=diff, complete=complete, whole_tree=whole_tree)
 
 
 class Changes:
@@ -91,7 +92,8 @@ class Changes:
         async with self._late_report:
             pass
 
-    async def undo(self, diffs: Sequence[str], permissions: Permissions) -> None:
+    async def undo(self, diffs: Sequence[str], permissions: Permissions) -> list[str]:
+        """Return the paths that were put back."""
         try:
             plan = await patches.undo_plan(diffs, self._workspace.path, permissions)
             if plan.refusals:
@@ -99,6 +101,7 @@ class Changes:
             await patches.apply_plan(plan)
         except patches.PatchError as error:
             raise InvalidInput(f"Nothing was rolled back. {error}") from error
+        return [change.path for change in plan.changes]
 
     async def _take_baseline(self, turn: _Followed, token: StopToken) -> None:
         try:

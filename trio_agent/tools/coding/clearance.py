@@ -7,10 +7,11 @@ import trio
 
 from ...protocol.requests import ExecApprovalRequest
 from ...safety.approvals import why_ask
+from ...safety.permissions import Permissions
 from ...safety.policy import RulesError, Verdict, propose_rule
 from ..base import ToolContext, ToolError
 from .terminal import Terminal
-from .workbench import Workbench
+from .workbench import FULL_ACCESS, Workbench
 
 QUICK_CHARS = 1000
 """Judging a longer command could hold up the event loop."""
@@ -27,7 +28,7 @@ async def clear_command(
     suggested_rule: Sequence[str] | None = None,
 ) -> None:
     """Return if it may run, and else raise `ToolError`."""
-    verdict = await _judge(bench, command)
+    verdict = await judge(bench, command)
     if escalated:
         bench.check_the_sandbox_can_be_lifted()
     if (reason := why_ask(verdict, context.settings, escalated=escalated)) is None:
@@ -38,6 +39,7 @@ async def clear_command(
         command=command,
         cwd=str(cwd),
         escalated=escalated,
+        by_rule=verdict.decision == "prompt",
         reason=reason,
         justification=justification,
         proposed_rule=propose_rule(command, suggested_rule) if rule_helps else None,
@@ -53,21 +55,34 @@ async def clear_input(
     bench: Workbench, context: ToolContext, terminal_id: int, terminal: Terminal, text: str
 ) -> None:
     """Text typed into a shell is a command too, and must not be a way around a question."""
-    verdict = await _judge(bench, text)
-    escalated = terminal.escalated and context.settings.sandbox_mode != "danger-full-access"
+    typed = terminal.unsent_line + text.replace("\r", "\n")
+    verdict = await judge(bench, typed)
+    escalated = _exceeds(terminal.permissions, bench.permissions(context.settings, context.turn_id))
     if (reason := why_ask(verdict, context.settings, escalated=escalated)) is not None:
         await context.require_approval(
             ExecApprovalRequest(
-                command=text,
-                cwd=str(bench.workspace.path),
+                command=typed,
+                cwd=str(terminal.cwd),
                 escalated=escalated,
-                reason=f"This is input for `{terminal.command}`. {reason}",
+                by_rule=verdict.decision == "prompt",
+                reason=f"This is input for `{terminal.command}`, which started there. {reason}",
                 terminal_id=terminal_id,
             )
         )
+    terminal.unsent_line = typed.rpartition("\n")[2]
 
 
-async def _judge(bench: Workbench, command: str) -> Verdict:
+def _exceeds(then: Permissions, now: Permissions) -> bool:
+    """Whether a terminal still has rights that a new command would not get."""
+    return now.mode != FULL_ACCESS and not (
+        then.mode in ("read-only", now.mode)
+        and set(then.writable_roots) <= set(now.writable_roots)
+        and set(then.readable_roots) <= set(now.readable_roots)
+        and (now.network is True or then.network in (False, now.network))
+    )
+
+
+async def judge(bench: Workbench, command: str) -> Verdict:
     if len(command) > QUICK_CHARS:
         verdict = await trio.to_thread.run_sync(bench.rules.judge, command, abandon_on_cancel=True)
     else:

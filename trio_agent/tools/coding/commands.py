@@ -1,7 +1,7 @@
 """`exec_command` and `write_stdin`."""
 
+import re
 import shlex
-from pathlib import Path
 from typing import Annotated, Literal
 
 import attrs
@@ -11,15 +11,17 @@ from ...history import interrupted_output
 from ...patches import patch_in_command
 from ...protocol.errors import explain
 from ...protocol.text import CHARS_PER_TOKEN
+from ...safety.permissions import real_path
 from ...safety.sandbox import SandboxUnavailable, looks_denied
 from ..base import CallInterrupted, Tool, ToolContext, ToolError, ToolResult
 from ..function import tool
 from .background import MAX_TERMINALS
-from .clearance import clear_command, clear_input
+from .clearance import clear_command, clear_input, judge
 from .patching import apply_patch
 from .terminal import Terminal
 from .workbench import FULL_ACCESS, Workbench
 
+MAX_COMMAND_BYTES = 120_000  # Linux refuses an argument of 128 KiB
 CTRL_C = "\x03"
 OutputTokens = Annotated[int | None, "Cut the middle out of longer output."]
 
@@ -63,10 +65,14 @@ def exec_command_tool(bench: Workbench) -> Tool:
 
         Whatever it starts ends with it, so run a server in the foreground.
         """
-        cwd, limit = bench.workspace.path / (workdir or "."), _chars(max_output_tokens)
+        cwd = real_path(bench.workspace.path / (workdir or "."))  # as the user must see it
+        limit = _chars(max_output_tokens)
         argv = [shell or bench.shell, "-lc" if login else "-c", cmd]
         # Any program can be named as the shell, so the rules and the user must see it.
-        shown = cmd if shell in (None, "", "bash", bench.shell) else shlex.join(argv)
+        plain = shell in (None, "", "bash", bench.shell) and not login
+        shown = cmd if plain else shlex.join(argv)
+        if login:  # the profile may set them again
+            argv[2] = f"unset {' '.join(bench.workspace.withheld_names()) or '_'}\n{cmd}"
         sandboxed = context.settings.sandbox_mode != FULL_ACCESS
 
         async def attempt(*, escalated: bool, why: str) -> ToolResult:
@@ -83,15 +89,23 @@ def exec_command_tool(bench: Workbench) -> Tool:
                 await bench.changes.before_a_change()
             if context.token.requested:
                 raise CallInterrupted
-            unconfined = escalated or not sandboxed
-            terminal = Terminal(
-                cmd, tty=tty, escalated=unconfined, output_chars=context.output_chars
+            permissions = bench.permissions(context.settings, context.turn_id)
+            if escalated:
+                permissions = attrs.evolve(permissions, mode=FULL_ACCESS)
+            terminal = Terminal(cmd, cwd, permissions, tty=tty, output_chars=context.output_chars)
+            return await _run(
+                bench, context, terminal, argv, _FOR_A_COMMAND.seconds(yield_time_ms), limit
             )
-            seconds = _FOR_A_COMMAND.seconds(yield_time_ms)
-            return await _run(bench, context, terminal, argv, cwd, seconds, limit)
 
         if patch := patch_in_command(cmd):
+            await judge(bench, "apply_patch")
             return await apply_patch(bench, context, patch[1], cwd / patch[0])
+        if re.search(r"^\s*apply_patch\s*<<", cmd, re.M):
+            raise ToolError("Nothing was run. Send the patch alone, with no other command.")
+        if len(cmd.encode(errors="replace")) > MAX_COMMAND_BYTES:
+            raise ToolError(
+                f"The command is over {MAX_COMMAND_BYTES:,} bytes. Write files with apply_patch."
+            )
         escalated = sandboxed and sandbox_permissions == "require_escalated"
         result = await attempt(escalated=escalated, why=justification or "")
         if escalated or not sandboxed or not looks_denied(result.exit_code or 0, result.text):
@@ -155,15 +169,11 @@ async def _run(
     context: ToolContext,
     terminal: Terminal,
     argv: list[str],
-    cwd: Path,
     seconds: float,
     limit: int | None,
 ) -> ToolResult:
-    permissions = bench.permissions(context.settings, context.turn_id)
-    if terminal.escalated:
-        permissions = attrs.evolve(permissions, mode=FULL_ACCESS)
     started, terminal.on_output = trio.current_time(), context.write
-    bench.start(terminal, argv, cwd, permissions)
+    bench.start(terminal, argv)
     await terminal.wait_or_stop(context.token, seconds)
 
     terminal_id, note = None, ""

@@ -1,7 +1,7 @@
 """`request_permissions`: wider bounds for the sandbox, in place of leaving it."""
 
 from collections.abc import Iterable
-from pathlib import Path
+from os.path import expanduser
 from typing import Annotated, TypedDict
 
 from ...protocol.requests import PermissionsRequest
@@ -29,7 +29,7 @@ def request_permissions_tool(bench: Workbench) -> Tool:
     def resolved(paths: Iterable[str]) -> tuple[str, ...]:
         """So that the user sees where a link leads."""
         root = bench.workspace.path
-        return tuple(str(real_path(root / Path(path).expanduser())) for path in paths)
+        return tuple(str(real_path(root / expanduser(path))) for path in paths)  # noqa: PTH111
 
     @tool(parallel=False)
     async def request_permissions(
@@ -50,6 +50,9 @@ def request_permissions_tool(bench: Workbench) -> Tool:
         bench.check_the_sandbox_can_be_lifted()
         for_session = await context.require_approval(request) == "approved_for_session"
         bench.grant(request, context.turn_id, for_session=for_session)
-        return f"Granted for the rest of this {'session' if for_session else 'turn'}."
+        return (
+            f"Granted for the rest of this {'session' if for_session else 'turn'}. A command can "
+            "write only to a path that exists already; apply_patch can create one."
+        )
 
     return request_permissions

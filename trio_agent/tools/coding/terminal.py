@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
 import trio
 
@@ -10,6 +11,7 @@ from nurseries import StopToken, open_lone_nursery
 from nurseries.processes import ProcessTree
 
 from ...protocol.text import HeadAndTail
+from ...safety.permissions import Permissions
 
 LINGER_SECONDS = 0.05
 """How long children may outlast the shell, as the reader of a `>(...)` does."""
@@ -20,10 +22,15 @@ KILL_SECONDS = 3
 
 
 class Terminal:
-    def __init__(self, command: str, *, tty: bool, escalated: bool, output_chars: int) -> None:
+    def __init__(
+        self, command: str, cwd: Path, permissions: Permissions, *, tty: bool, output_chars: int
+    ) -> None:
         self.command = command
         self.tty = tty
-        self.escalated = escalated
+        self.cwd = cwd
+        self.permissions = permissions
+        self.unsent_line = ""
+        """What was typed since the last line end."""
         self.on_output: Callable[[str], None] = lambda text: None
         self.on_end: Callable[[], None] = lambda: None
         self.unread = HeadAndTail(output_chars)

@@ -84,13 +84,11 @@ class Workbench:
             file = paths[0] if paths[0].suffix == ".rules" else paths[0] / "default.rules"
             await trio.to_thread.run_sync(save_rule, file, prefix, abandon_on_cancel=True)
 
-    def start(
-        self, terminal: Terminal, argv: list[str], cwd: Path, permissions: Permissions
-    ) -> None:
+    def start(self, terminal: Terminal, argv: list[str]) -> None:
         spawning = self._sandbox.spawn(
             argv,
-            permissions=permissions,
-            cwd=cwd,
+            permissions=terminal.permissions,
+            cwd=terminal.cwd,
             env=self.workspace.environment(),
             stdin="pty" if terminal.tty else "none",
         )
