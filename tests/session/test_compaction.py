@@ -309,3 +309,11 @@ async def test_an_input_larger_than_the_window_fails_its_own_turn_alone():
         statuses = [(await session.run(text)).status for text in ("Hi", "x" * 9000, "Small")]
 
     assert statuses == ["completed", "failed", "completed"]
+
+
+async def test_a_summary_that_goes_on_and_on_is_cut():
+    async with open_small(ScriptedModel("One.", says(*["word "] * 500, stalls()))) as session:
+        await session.run("First")
+
+        assert (await session.compact()).warnings == ("The summary was cut at about 225 tokens.",)
+        assert session.history[-1].text.count("word") == 181

@@ -49,7 +49,9 @@ class TurnParts:
         steps = Steps(
             turn, transcript, token, lambda: toolbox.router(turn.settings), before_each_step
         )
-        summariser = Summariser(services.connection, services.retry, transcript, token)
+        summariser = Summariser(
+            services.connection, services.retry, transcript, token, turn.facts.token_limit
+        )
         return TaskContext(
             turn=turn,
             token=token,

@@ -1,5 +1,6 @@
 """The ways to have a model boil a thread down. None of them touches history."""
 
+import math
 from collections.abc import Awaitable, Callable
 
 import attrs
@@ -21,17 +22,20 @@ from ..models import (
 from ..protocol.errors import BadRequest, ContextWindowExceeded, ModelError, StreamFailed
 from ..protocol.items import AgentMessage, Compaction, Item, Notice, Reasoning
 from ..protocol.settings import CompactionStrategy
+from ..protocol.text import CHARS_PER_TOKEN
 from .backoff import Backoff
 from .transcript import Transcript
 
 OVERFLOW_ATTEMPTS = 8
+SUMMARY_TOKENS = 20_000
+"""At most, and at most a quarter of the limit. A small model can go on until its window is full."""
 
 _REQUEST = Notice(
     kind="summary_request",
     text=(
         "This conversation is about to be replaced by a summary, and you will go on from that "
-        "alone. Write it now: what the user wants, what is done and what was found, which requests "
-        "are answered, and what is left to do. Keep exact names, paths and numbers."
+        "alone. Write it now, briefly: what the user wants, what is done and what was found, "
+        "which requests are answered, and what is left to do. Keep exact names, paths and numbers."
     ),
 )
 _PREAMBLE = (
@@ -48,6 +52,7 @@ class Summariser:
     _retry: RetryPolicy
     _transcript: Transcript
     _token: StopToken
+    _token_limit: int | None
 
     async def summarise(self, prompt: Prompt, strategy: CompactionStrategy, budget: int) -> Summary:
         """`budget` is how many tokens of `prompt` the model is thought to take."""
@@ -83,14 +88,26 @@ class Summariser:
                 budget = min(budget, sum(map(estimate, items))) // 2
 
     async def _by_asking(self, prompt: Prompt) -> Summary:
-        answer = await self._stream(attrs.evolve(prompt, items=(*prompt.items, _REQUEST), tools=()))
-        text = "\n".join(item.text for item in answer if isinstance(item, AgentMessage)).strip()
+        most = min(SUMMARY_TOKENS, (self._token_limit or 4 * SUMMARY_TOKENS) // 4)
+        answer = _Answer(self._transcript, most * CHARS_PER_TOKEN)
+        request = attrs.evolve(prompt, items=(*prompt.items, _REQUEST), tools=())
+        try:
+            await self._connection.stream(request, answer.on_event)
+            messages = (item.text for item in answer.items() if isinstance(item, AgentMessage))
+            text = "\n".join(messages).strip()
+        except _Enough:
+            self._transcript.warn(f"The summary was cut at about {most:,} tokens.")
+            text = answer.streamed
         if not text:
             raise ModelError("The model gave an empty summary, so the thread is left as it was.")
         return (Notice(kind=SUMMARY, text=f"<summary>\n{_PREAMBLE}\n\n{text}\n</summary>"),)
 
     async def _by_trigger(self, prompt: Prompt) -> Summary:
-        return _the_compaction(await self._stream(attrs.evolve(prompt, compaction_trigger=True)))
+        answer = _Answer(self._transcript)
+        await self._connection.stream(
+            attrs.evolve(prompt, compaction_trigger=True), answer.on_event
+        )
+        return _the_compaction(answer.items())
 
     async def _by_endpoint(self, prompt: Prompt) -> Summary:
         if not isinstance(self._connection, RemoteCompactor):
@@ -99,23 +116,25 @@ class Summariser:
         await self._connection.compact(prompt, answer.on_event)
         return _the_compaction(answer.items())
 
-    async def _stream(self, prompt: Prompt) -> list[Item]:
-        answer = _Answer(self._transcript)
-        await self._connection.stream(prompt, answer.on_event)
-        return answer.items()
+
+class _Enough(Exception):
+    """Ends the stream of a summary."""
 
 
 class _Answer:
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: Transcript, most_chars: float = math.inf) -> None:
         self._transcript = transcript
+        self._most_chars = most_chars
         self._items: list[Item] = []
-        self._streamed: list[str] = []
+        self.streamed = ""
         self._completed = False
 
     def on_event(self, event: ModelEvent) -> None:
         match event:
             case TextChunk():
-                self._streamed.append(event.text)
+                self.streamed += event.text
+                if len(self.streamed) > self._most_chars:
+                    raise _Enough
             case ItemDone(item):
                 self._items.append(item)
             case UsageReported(usage):
@@ -126,7 +145,7 @@ class _Answer:
     def items(self) -> list[Item]:
         if not self._completed:
             raise StreamFailed("The stream ended before the response was complete.")
-        return self._items or [AgentMessage(id="", text="".join(self._streamed))]
+        return self._items or [AgentMessage(id="", text=self.streamed)]
 
 
 def _the_compaction(items: list[Item]) -> Summary:
