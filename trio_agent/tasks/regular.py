@@ -25,7 +25,7 @@ class RegularTask:
         try:
             await context.compactor.before_the_turn()
         except ModelError:
-            await intake.admit_first()  # or its hooks would never pass the input
+            await intake.admit_first()  # noqa: ASYNC120 - or its hooks would never pass the input
             raise
         accepted = await intake.admit_first()
         while not token.requested:

@@ -23,7 +23,7 @@ async def run_turn(
         try:
             needs_follow_up = await sampler.sample(step)
         except ContextWindowExceeded:
-            if await compactor.after_an_overflow():
+            if await compactor.after_an_overflow():  # noqa: ASYNC120 - an interrupt wins
                 continue
             raise
         steered = await intake.admit()
