@@ -41,6 +41,8 @@ def test_the_sweep_in_the_manual_finds_the_bug_and_passes_with_the_fix(tmp_path)
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_each_local_link_leads_to_a_file(page):
-    links = re.findall(r"\]\((?!http)([^)#\s]+\.\w+)[)#]", page.read_text())
+    links = re.findall(
+        r"\]\((?!http)([^)#\s]+\.\w+)[)#]", re.sub(r"`[^`\n]*`", "", page.read_text())
+    )
 
     assert [link for link in links if not (page.parent / link).exists()] == []

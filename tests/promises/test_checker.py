@@ -6,7 +6,7 @@ from helpers import add
 from scenarios import ADD, SCENARIOS, shielded
 
 from nurseries.chaos import ChaosFailure, Leaked, sweep
-from trio_agent import Notice, tool
+from trio_agent import Notice, ToolResult, tool
 from trio_agent.session import lifecycle
 from trio_agent.session.services import Services
 from trio_agent.store import StoreWriter
@@ -51,7 +51,8 @@ def store_no_notice(services, item):
 
 
 def drop_results_after_a_stop(transcript, call_id, result):
-    finish_call(transcript, call_id, None if result and result.text == "saved" else result)
+    lost = ToolResult("began", "interrupted")
+    finish_call(transcript, call_id, lost if result and result.text == "saved" else result)
 
 
 def name_no_straggler(transcript, message, code="other"):

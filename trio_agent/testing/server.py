@@ -33,9 +33,10 @@ class ScriptedServer:
         try:
             with suppress(Dropped, trio.BrokenResourceError, h11.RemoteProtocolError):
                 http = h11.Connection(h11.SERVER)
-                while (body := await self._receive(stream, http)) is not None:
+                while request := await self._receive(stream, http):
+                    path, body = request
                     reply, pieces = self.model.respond(body)
-                    if "/compact" in self.request_heads[-1][":path"] and reply.status == 200:
+                    if "/compact" in path and reply.status == 200:
                         pieces = _unstreamed(pieces)
                     if not await _send_until_hung_up(stream, http, reply, pieces):
                         break
@@ -43,19 +44,22 @@ class ScriptedServer:
         finally:
             self.open_connections -= 1
 
-    async def _receive(self, stream: trio.abc.Stream, http: h11.Connection) -> bytes | None:
-        body = bytearray()
+    async def _receive(
+        self, stream: trio.abc.Stream, http: h11.Connection
+    ) -> tuple[str, bytes] | None:
+        path, body = "", bytearray()
         while True:
             match http.next_event():
                 case h11.NEED_DATA:
                     http.receive_data(bytes(await stream.receive_some()))
                 case h11.Request() as request:
                     head = {name.decode(): value.decode() for name, value in request.headers}
-                    self.request_heads.append(head | {":path": request.target.decode()})
+                    path = request.target.decode()
+                    self.request_heads.append(head | {":path": path})
                 case h11.Data(data=data):
                     body += data
                 case h11.EndOfMessage():
-                    return bytes(body)
+                    return path, bytes(body)
                 case _:
                     return None
 
