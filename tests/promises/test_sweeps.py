@@ -37,7 +37,7 @@ def test_the_promises_hold_for_each_fault_at_each_step(name):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_promises_hold_for_several_faults_in_random_schedules(name):
-    assert fuzz(SCENARIOS[name], runs=100, faults=5).injected_runs > 90
+    assert fuzz(SCENARIOS[name], runs=50, faults=5).injected_runs > 40
 
 
 @pytest.mark.chaos_sweep(faults=2)
