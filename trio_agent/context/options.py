@@ -3,26 +3,17 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 from attrs.validators import deep_iterable, instance_of
 
-from ..protocol.settings import not_negative
+from ..protocol.settings import listed, not_negative
 from ..safety.permissions import StrPath, real_path
 from .plugins import Plugin
 
-T = TypeVar("T")
-
-
-def _listed(values: Iterable[T]) -> tuple[T, ...]:
-    if isinstance(values, str):
-        raise TypeError(f"Expected a list: write [{values!r}].")
-    return tuple(values)
-
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
-    names = _listed(names)
+    names = listed(names)
     for name in names:
         if not name or "\0" in name or Path(name).is_absolute() or ".." in Path(name).parts:
             raise ValueError(f"Expected the name of a file in the project, not {name!r}.")
@@ -38,11 +29,11 @@ def _home(path: StrPath | None) -> Path | None:
 
 
 def _folders(paths: Iterable[StrPath]) -> tuple[Path, ...]:
-    return tuple(map(_folder, _listed(paths)))
+    return tuple(map(_folder, listed(paths)))
 
 
 def _plugins(plugins: Iterable[Plugin]) -> tuple[Plugin, ...]:
-    return _listed(plugins)
+    return listed(plugins)
 
 
 @attrs.frozen(kw_only=True)

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 import attrs
 
+from ..models.headers import HEADER_NAME
 from ..protocol.errors import AgentError
 from ..protocol.settings import positive
 
@@ -19,7 +20,6 @@ _NAME = re.compile(r"(?!.*__)[A-Za-z0-9_-]{0,39}[A-Za-z0-9]")
 _URL = re.compile(r"https?://([^/@\s]+@)?([\w.-]+|\[[\da-f:.]+\])(:\d+)?([/?]\S*)?", re.I)
 _SECRET_IN_URL = re.compile(r"://[^/:@]*:([^/@]+)@|[?&][^=&]+=([^&]+)")
 _SECRET_ARGUMENT = re.compile(r"(?:key|token|secret|password|bearer)[= \0]([^\0]+)", re.I)
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 
 
@@ -95,7 +95,7 @@ class McpServer:
         if not _URL.fullmatch(self.url):
             return "needs a valid url that starts with http:// or https://"
         for name, value in self.headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+            if not (HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
                 return "has a header that HTTP cannot carry; look for a stray space or line end"
         return None
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from ..protocol.usage import RateLimit
 
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NUMBER = r"\d{1,15}(?:\.\d+)?"
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(rf"({_NUMBER})(ms|s|m|h)")

@@ -1,7 +1,6 @@
 """Streamed POST requests on httpx that leave nothing behind, wherever they are cancelled."""
 
 import functools
-import re
 import ssl
 import urllib.request
 from base64 import b64encode
@@ -15,6 +14,7 @@ import trio
 
 from ..protocol.errors import LimitReached, ModelError, StreamFailed, explain
 from .failures import classify_http
+from .headers import HEADER_NAME
 
 MAX_RESPONSE_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
@@ -25,7 +25,6 @@ KEEP_ALIVE_SECONDS = 60
 UPLOAD_CHUNK_BYTES = 256 * 2**10
 
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PUBLIC_HEADERS = ("accept", "accept-encoding", "content-type", "host", "user-agent")
 
 
@@ -66,7 +65,7 @@ class Endpoint:
         if not 0 < (80 if base.port is None else base.port) < 2**16:
             raise ValueError(f"The base URL's port must be from 1 to 65535, not {base.port}.")
         for name, value in headers.items():
-            if not _HEADER_NAME.fullmatch(name):
+            if not HEADER_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} cannot be the name of a header.")
             if not (value.isascii() and value.isprintable()):
                 raise ValueError(f"The header {name!r} holds a line break or non-ASCII text.")

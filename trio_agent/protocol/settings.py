@@ -1,13 +1,15 @@
 """What can be chosen for a session, and the bounds on those choices."""
 
 import math
-from collections.abc import Collection
-from typing import Any, Literal, get_args
+from collections.abc import Collection, Iterable
+from typing import Any, Literal, TypeVar, get_args
 
 import attrs
 from attrs.validators import in_, instance_of, optional
 
 from .errors import ConstraintViolation
+
+T = TypeVar("T")
 
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)
@@ -68,6 +70,12 @@ class Settings:
     def updated(self, changes: "Settings") -> "Settings":
         chosen = attrs.asdict(changes, recurse=False, filter=lambda _, value: value is not None)
         return attrs.evolve(self, **chosen)
+
+
+def listed(values: Iterable[T]) -> tuple[T, ...]:
+    if isinstance(values, str):  # letter by letter, a path would grant "/"
+        raise TypeError(f"Expected a list: write [{values!r}].")
+    return tuple(values)
 
 
 def _choices(values: Collection[str] | None) -> frozenset[str] | None:

@@ -122,7 +122,7 @@ class FileStore:
             try:
                 if os.path.lexists(target):
                     raise StoreError(f"Cannot move {source}: {target} exists. Both were kept.")
-                _make_private_folder(target.parent)
+                make_private_folder(target.parent)
                 source.rename(target)
             finally:
                 fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child would hold on to it
@@ -176,7 +176,7 @@ class _FileLog:
 
     def open(self, create: bool) -> None:
         if create:
-            _make_private_folder(self._path.parent)
+            make_private_folder(self._path.parent)
         flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0)
         with _locked(self._path, flags) as descriptor, self._guard:
             if not self._closed:
@@ -269,9 +269,9 @@ def _locked(path: Path, flags: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _make_private_folder(folder: Path) -> None:
+def make_private_folder(folder: Path) -> None:
     if not folder.is_dir():
-        _make_private_folder(folder.parent)  # `parents=True` would ignore the mode
+        make_private_folder(folder.parent)  # `parents=True` would ignore the mode
         folder.mkdir(mode=0o700, exist_ok=True)
 
 

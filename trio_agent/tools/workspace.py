@@ -4,15 +4,12 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 from attrs.validators import deep_iterable, in_
 
-from ..protocol.settings import SANDBOX_MODES, SandboxMode
+from ..protocol.settings import SANDBOX_MODES, SandboxMode, listed
 from ..safety.permissions import default_temp_folders
-
-T = TypeVar("T")
 
 CODING_TOOLS = (
     "exec_command",
@@ -52,21 +49,15 @@ def _folder(path: str | os.PathLike[str]) -> Path:
 
 
 def _paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
-    return tuple(Path(os.path.realpath(Path(path).expanduser())) for path in _listed(paths))
-
-
-def _listed(values: Iterable[T]) -> tuple[T, ...]:
-    if isinstance(values, str):  # letter by letter, a path would grant "/"
-        raise TypeError(f"Expected a list: write [{values!r}].")
-    return tuple(values)
+    return tuple(Path(os.path.realpath(Path(path).expanduser())) for path in listed(paths))
 
 
 def _network(network: bool | Iterable[str]) -> bool | tuple[str, ...]:
-    return network if isinstance(network, bool) else _listed(network)
+    return network if isinstance(network, bool) else listed(network)
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return _listed(names)
+    return listed(names)
 
 
 @attrs.frozen

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from ...store.file import make_private_folder
 from .errors import RulesError
 from .rules import checked_prefix
 
@@ -19,7 +20,7 @@ def save_rule(path: Path, prefix: Sequence[str]) -> None:
     words = ", ".join(map(_quoted, checked_prefix(prefix)))
     try:
         line = f'prefix_rule(pattern=[{words}], decision="allow")'.encode()
-        _make_private_folder(path.parent)
+        make_private_folder(path.parent)
         with open(path, "a+b", buffering=0, opener=_open_private) as file:
             _lock(file)
             file.seek(0)
@@ -34,11 +35,6 @@ def save_rule(path: Path, prefix: Sequence[str]) -> None:
 def _quoted(word: str) -> str:
     escaped = re.sub(r'["\\]', r"\\\g<0>", word)
     return '"' + re.sub(r"[\0-\x1f\x7f]", lambda found: f"\\x{ord(found[0]):02x}", escaped) + '"'
-
-
-def _make_private_folder(folder: Path) -> None:
-    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
-        missing.mkdir(0o700, exist_ok=True)
 
 
 def _open_private(path: str, flags: int) -> int:
