@@ -10,6 +10,7 @@ from ..protocol.items import (
     AgentMessage,
     Compaction,
     Item,
+    Mail,
     Notice,
     Reasoning,
     ShellCommand,
@@ -102,6 +103,8 @@ def item_to_wire(item: Item) -> Json:
             return {"type": "message", "role": "user", "content": _with_images(item)}
         case Notice():
             return _message("user", "input_text", item.text)
+        case Mail():
+            return _message("user", "input_text", item.for_the_model)
         case Compaction():
             return {"type": "compaction", "encrypted_content": item.encrypted_content}
         case AgentMessage():

@@ -10,6 +10,7 @@ from .text import well_formed
 
 ToolStatus = Literal["completed", "failed", "interrupted", "unknown"]
 Phase = Literal["commentary", "final_answer"]
+MailKind = Literal["task", "message", "final_answer", "failure"]
 
 
 def new_id(prefix: str) -> str:
@@ -93,6 +94,27 @@ class ShellCommand:
 
 
 @attrs.frozen(kw_only=True)
+class Mail:
+    """A message from one agent to another. Agents are named by paths such as "/root/tests"."""
+
+    type: ClassVar[Literal["mail"]] = "mail"
+    id: str = attrs.field(factory=lambda: new_id("mail"))
+    author: str = attrs.field(converter=well_formed)
+    recipient: str = attrs.field(converter=well_formed)
+    text: str = attrs.field(converter=well_formed)
+    kind: MailKind = "message"
+
+    @property
+    def for_the_model(self) -> str:
+        """Plain text, which every server takes. The payload cannot close its own frame."""
+        text = self.text.replace("</agent_message", "<\\/agent_message")
+        return (
+            f"<agent_message>\nKind: {self.kind}\nFrom: {self.author}\nTo: {self.recipient}\n\n"
+            f"{text}\n</agent_message>"
+        )
+
+
+@attrs.frozen(kw_only=True)
 class Notice:
     """The runtime's own word to the model, such as the marker of an interrupt."""
 
@@ -116,8 +138,9 @@ Item = (
     | ToolCall
     | ToolOutput
     | ShellCommand
+    | Mail
     | Notice
     | Compaction
 )
-VisibleItem = UserMessage | AgentMessage | Reasoning | ToolCall | ShellCommand
+VisibleItem = UserMessage | AgentMessage | Reasoning | ToolCall | ShellCommand | Mail
 """The items that get `ItemStarted` and `ItemCompleted` events."""
