@@ -91,6 +91,20 @@ async def test_an_open_or_missing_thread_cannot_be_archived(store):
             await move("other")
 
 
+async def test_a_name_is_listed_and_goes_with_its_thread(store):
+    log = await store.create("t")
+    await store.rename("t", " A\nname ")
+    with pytest.raises(ThreadBusy):
+        await store.delete("t")
+    await log.aclose()
+    await store.archive("t")
+    assert [info.name for info in await store.list(archived=True)] == ["A name"]
+
+    await store.delete("t")
+    await add(store, "t")
+    assert [info.name for info in await store.list()] == [None]
+
+
 async def test_archiving_overwrites_nothing(tmp_path):
     store = FileStore(tmp_path)
     await add(store, "t", user("Archived"))

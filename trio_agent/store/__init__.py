@@ -1,7 +1,7 @@
 """Where threads are kept."""
 
 from .base import Store, ThreadLog, read_all
-from .catalog import ThreadCatalog, ThreadInfo
+from .catalog import ThreadCatalog, ThreadEditor, ThreadInfo
 from .file import FileStore, home_folder
 from .memory import MemoryStore
 from .writer import StoreWriter
@@ -12,6 +12,7 @@ __all__ = [
     "Store",
     "StoreWriter",
     "ThreadCatalog",
+    "ThreadEditor",
     "ThreadInfo",
     "ThreadLog",
     "home_folder",

@@ -1,12 +1,14 @@
-"""Finding and archiving threads. A session needs none of this from its store."""
+"""Finding, naming, archiving and deleting threads. A session needs none of this from its store."""
 
 from typing import Protocol, runtime_checkable
 
 import attrs
 
-from ..protocol.errors import StoreError
+from ..protocol.errors import InvalidInput, StoreError
+from ..protocol.text import well_formed
 
 PREVIEW_CHARACTERS = 200
+MAX_NAME_CHARACTERS = 200
 
 
 def _one_short_line(text: str) -> str:
@@ -23,6 +25,8 @@ class ThreadInfo:
     """The start of the first user message, on one line."""
     cwd: str | None
     """The working folder of the first turn."""
+    name: str | None = None
+    """What `rename` last gave it."""
 
 
 @runtime_checkable
@@ -40,6 +44,30 @@ class ThreadCatalog(Protocol):
         self, *, limit: int = 50, offset: int = 0, archived: bool = False
     ) -> list[ThreadInfo]:
         """The threads in use, or the archived ones, with the newest activity first."""
+
+
+@runtime_checkable
+class ThreadEditor(Protocol):
+    """Apart from `ThreadCatalog`, so that a store can offer either."""
+
+    async def rename(self, thread_id: str, name: str | None) -> None:
+        """Name a thread, even an open or archived one. None or a blank takes its name away.
+
+        This is not activity. Raises `ThreadNotFound`, or `InvalidInput` for too long a name.
+        """
+
+    async def delete(self, thread_id: str) -> None:
+        """Remove a thread for good, archived or not. Raises `ThreadNotFound` or `ThreadBusy`."""
+
+
+def clean_name(name: str | None) -> str | None:
+    """A name as it is kept: on one line, and None if blank."""
+    line = " ".join(well_formed(name or "").replace("\0", " ").split())
+    if len(line) > MAX_NAME_CHARACTERS:
+        raise InvalidInput(
+            f"A thread's name can have {MAX_NAME_CHARACTERS} characters, and this has {len(line)}."
+        )
+    return line or None
 
 
 def page(limit: int, offset: int) -> slice:

@@ -17,8 +17,9 @@ from ..protocol.events import TerminalEvent
 from ..protocol.records import Record
 from . import jsonl
 from .base import ThreadLog, read_all
-from .catalog import ThreadInfo, archived_error, page
+from .catalog import ThreadInfo, archived_error, clean_name, page
 from .listing import SUFFIX, THREAD_ID, list_folder
+from .names import write_name
 
 T = TypeVar("T")
 
@@ -47,6 +48,7 @@ class FileStore:
     ) -> None:
         chosen = home_folder() / "threads" if folder is None else Path(folder).expanduser()
         self.folder = chosen.absolute()
+        self._names = self.folder / "names"
         self._sync_first = sync_first
 
     def path(self, thread_id: str, *, archived: bool = False) -> Path:
@@ -101,17 +103,38 @@ class FileStore:
         with self._translating(thread_id):
             await _in_thread(lambda: self._move(thread_id, archived=False))
 
+    async def rename(self, thread_id: str, name: str | None) -> None:
+        with self._translating(thread_id):
+            await _in_thread(lambda: self._rename(thread_id, clean_name(name)))
+
+    async def delete(self, thread_id: str) -> None:
+        with self._translating(thread_id):
+            await _in_thread(lambda: self._delete(thread_id))
+
     async def list(
         self, *, limit: int = 50, offset: int = 0, archived: bool = False
     ) -> list[ThreadInfo]:
         folder, wanted = self._folder_for(archived), page(limit, offset)
         try:
-            return await _in_thread(lambda: list_folder(folder, wanted))
+            return await _in_thread(lambda: list_folder(folder, self._names, wanted))
         except OSError as error:
             raise StoreError(f"Cannot list the threads in {folder}: {error}") from error
 
     def _folder_for(self, archived: bool) -> Path:
         return self.folder / "archived" if archived else self.folder
+
+    def _rename(self, thread_id: str, name: str | None) -> None:
+        with self._open_wherever(thread_id) as file:
+            make_private_folder(self._names)
+            write_name(self._names / thread_id, name or "")
+            if not os.fstat(file.fileno()).st_nlink:  # it was deleted meanwhile
+                (self._names / thread_id).unlink(missing_ok=True)
+
+    def _delete(self, thread_id: str) -> None:
+        path = self.path(thread_id, archived=not self.path(thread_id).exists())
+        with _locked(path, os.O_WRONLY):
+            path.unlink()
+        (self._names / thread_id).unlink(missing_ok=True)
 
     def _move(self, thread_id: str, *, archived: bool) -> None:
         source = self.path(thread_id, archived=not archived)

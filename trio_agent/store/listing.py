@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import orjson
 
 from .catalog import ThreadInfo
+from .names import read_name
 
 THREAD_ID = re.compile(r"[\w-]{1,128}")
 SUFFIX = ".jsonl"
@@ -24,12 +25,12 @@ _USER_TEXT = re.compile(
 )
 
 
-def list_folder(folder: Path, wanted: slice) -> list[ThreadInfo]:
+def list_folder(folder: Path, names: Path, wanted: slice) -> list[ThreadInfo]:
     try:
         newest = sorted(_activity(folder), reverse=True)[wanted]
     except FileNotFoundError:
         return []
-    return [_describe(folder / name, updated_at) for updated_at, name in newest]
+    return [_describe(folder / name, names, updated_at) for updated_at, name in newest]
 
 
 def _activity(folder: Path) -> Iterator[tuple[float, str]]:
@@ -48,7 +49,7 @@ def _activity(folder: Path) -> Iterator[tuple[float, str]]:
         os.close(descriptor)
 
 
-def _describe(path: Path, updated_at: float) -> ThreadInfo:
+def _describe(path: Path, names: Path, updated_at: float) -> ThreadInfo:
     """A damaged file is listed with what can be made out, so that it can be found and archived."""
     first: dict[str, dict[str, Any]] = {"thread": {}, "turn_started": {}, "user_message": {}}
     with suppress(OSError), path.open("rb", buffering=_BUFFER_BYTES) as file:
@@ -65,6 +66,7 @@ def _describe(path: Path, updated_at: float) -> ThreadInfo:
         updated_at=updated_at,
         preview=text if isinstance(text, str) else "",
         cwd=cwd if isinstance(cwd, str) else None,
+        name=read_name(names / path.stem),
     )
 
 

@@ -11,7 +11,7 @@ from ..protocol.events import TurnStarted
 from ..protocol.items import UserMessage
 from ..protocol.records import Record
 from .base import ThreadLog, read_all
-from .catalog import ThreadInfo, archived_error, page
+from .catalog import ThreadInfo, archived_error, clean_name, page
 
 RECORDS_PER_SLICE = 1000
 
@@ -58,6 +58,13 @@ class MemoryStore:
     async def unarchive(self, thread_id: str) -> None:
         (await self._find(thread_id)).archived = False
 
+    async def rename(self, thread_id: str, name: str | None) -> None:
+        (await self._find(thread_id)).name = clean_name(name)
+
+    async def delete(self, thread_id: str) -> None:
+        (await self._find(thread_id)).check_closed()
+        del self._threads[thread_id]
+
     async def list(
         self, *, limit: int = 50, offset: int = 0, archived: bool = False
     ) -> list[ThreadInfo]:
@@ -84,6 +91,7 @@ class _Thread:
     records: list[Record] = attrs.Factory(list)
     is_open: bool = False
     archived: bool = False
+    name: str | None = None
 
     def check_closed(self) -> None:
         if self.is_open:
@@ -99,7 +107,7 @@ class _Thread:
         text = next((each.text for each in self.records if isinstance(each, UserMessage)), "")
         turn = next((each for each in self.records if isinstance(each, TurnStarted)), None)
         return ThreadInfo(
-            self.id, self.created_at, self.updated_at, text, turn.cwd if turn else None
+            self.id, self.created_at, self.updated_at, text, turn.cwd if turn else None, self.name
         )
 
 

@@ -9,7 +9,7 @@ import trio
 
 from ..protocol.errors import StoreError
 from ..protocol.records import Record
-from ..store import MemoryStore, Store, ThreadCatalog, ThreadInfo, ThreadLog, read_all
+from ..store import MemoryStore, Store, ThreadCatalog, ThreadEditor, ThreadInfo, ThreadLog, read_all
 
 
 class FaultyStore:
@@ -53,6 +53,12 @@ class FaultyStore:
     async def unarchive(self, thread_id: str) -> None:
         await self._catalog().unarchive(thread_id)
 
+    async def rename(self, thread_id: str, name: str | None) -> None:
+        await self._editor().rename(thread_id, name)
+
+    async def delete(self, thread_id: str) -> None:
+        await self._editor().delete(thread_id)
+
     async def list(
         self, *, limit: int = 50, offset: int = 0, archived: bool = False
     ) -> list[ThreadInfo]:
@@ -61,6 +67,11 @@ class FaultyStore:
     def _catalog(self) -> ThreadCatalog:
         if not isinstance(self._store, ThreadCatalog):
             raise StoreError(f"{type(self._store).__name__} cannot list or archive threads.")
+        return self._store
+
+    def _editor(self) -> ThreadEditor:
+        if not isinstance(self._store, ThreadEditor):
+            raise StoreError(f"{type(self._store).__name__} cannot rename or delete threads.")
         return self._store
 
     async def _before_a_write(self) -> None:
