@@ -99,6 +99,14 @@ class RemoteCompactor(Protocol):
         """Like `stream`, with one `Compaction` item as the answer."""
 
 
+@runtime_checkable
+class Prewarmer(Protocol):
+    """A connection may have this too."""
+
+    async def prewarm(self, prompt: Prompt) -> None:
+        """Get ready for a request that extends `prompt`. It raises no `ModelError`."""
+
+
 class Model(Protocol):
     """A model's address and options. Any number of sessions can share one."""
 

@@ -1,9 +1,5 @@
 """Streamed POST requests on httpx that leave nothing behind, wherever they are cancelled."""
 
-import functools
-import ssl
-import urllib.request
-from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
@@ -12,9 +8,9 @@ import httpcore
 import httpx
 import trio
 
-from ..protocol.errors import LimitReached, ModelError, StreamFailed, explain
+from ..protocol.errors import LimitReached, ModelError, StreamFailed
+from .endpoint import Endpoint, root_cause
 from .failures import classify_http
-from .headers import HEADER_NAME
 
 MAX_RESPONSE_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
@@ -23,9 +19,6 @@ DRAIN_SECONDS = 0.05
 """The wait for a body's end after its last event. Only a drained connection can be reused."""
 KEEP_ALIVE_SECONDS = 60
 UPLOAD_CHUNK_BYTES = 256 * 2**10
-
-_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
-_PUBLIC_HEADERS = ("accept", "accept-encoding", "content-type", "host", "user-agent")
 
 
 class Reader(Protocol):
@@ -40,64 +33,6 @@ class Reader(Protocol):
         """Return whether the chunk showed progress."""
 
 
-class Endpoint:
-    """Where requests go, and how long to wait for them."""
-
-    def __init__(
-        self,
-        base_url: str,
-        path: str,
-        *,
-        headers: Mapping[str, str],
-        query: Mapping[str, str],
-        ssl_context: ssl.SSLContext | None,
-        connect_timeout: float,
-        idle_timeout: float,
-        progress_timeout: float,
-    ) -> None:
-        try:
-            base = httpx.URL(base_url.strip())
-        except httpx.InvalidURL as error:
-            raise ValueError(f"The base URL is not valid: {error}") from error
-        if base.scheme not in ("http", "https") or not base.host:
-            shown = base_url.rpartition("@")[2].partition("?")[0]
-            raise ValueError(f"The base URL must start with http:// or https://, not {shown!r}.")
-        if not 0 < (80 if base.port is None else base.port) < 2**16:
-            raise ValueError(f"The base URL's port must be from 1 to 65535, not {base.port}.")
-        for name, value in headers.items():
-            if not HEADER_NAME.fullmatch(name):
-                raise ValueError(f"{name!r} cannot be the name of a header.")
-            if not (value.isascii() and value.isprintable()):
-                raise ValueError(f"The header {name!r} holds a line break or non-ASCII text.")
-        self.url = base.copy_with(path=base.path.rstrip("/") + path).copy_merge_params(query)
-        self.shown_url = str(self.url.copy_with(userinfo=b"", query=None))
-        self.headers = httpx.Headers({"host": base.netloc.decode(), "accept-encoding": "identity"})
-        for name, value in headers.items():
-            self.headers[name] = value.strip()
-        if base.userinfo:
-            login = b64encode(f"{base.username}:{base.password}".encode()).decode()
-            self.headers["authorization"] = f"Basic {login}"
-        given = (value for name, value in self.headers.items() if name not in _PUBLIC_HEADERS)
-        self.secrets = [
-            base.password,
-            *self.url.params.values(),
-            *(value.rpartition(" ")[2] for value in given),  # without a scheme such as Bearer
-        ]
-        """Whatever may be a key, which a server could echo in an error."""
-        self.proxy = _proxy_for(base)
-        self.ssl_context = ssl_context
-        self.timeouts = httpx.Timeout(idle_timeout, connect=connect_timeout).as_dict()
-        self.progress_timeout = progress_timeout
-
-
-def _proxy_for(url: httpx.URL) -> str | None:
-    if url.host in _LOOPBACK_HOSTS or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
 class HttpLink:
     """One session's connection. A pool shared by many sessions costs quadratic time.
 
@@ -106,6 +41,9 @@ class HttpLink:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
+        self._timeouts = httpx.Timeout(
+            endpoint.idle_timeout, connect=endpoint.connect_timeout
+        ).as_dict()
         self._transport: httpx.AsyncHTTPTransport | None = None
         self._opened: httpcore.AsyncNetworkStream | None = None
 
@@ -129,9 +67,7 @@ class HttpLink:
             if not reading:
                 await self.aclose()
         if scope.cancelled_caught and not reader.done:
-            raise StreamFailed(
-                f"{endpoint.shown_url} made no progress for {endpoint.progress_timeout:g} s."
-            )
+            raise endpoint.no_progress()
 
     async def aclose(self) -> None:
         """Close the socket at once. A later request opens a new one."""
@@ -149,7 +85,7 @@ class HttpLink:
         endpoint = self._endpoint
         if self._transport is None:
             self._transport = httpx.AsyncHTTPTransport(
-                verify=endpoint.ssl_context or await _default_tls(endpoint.url.scheme),
+                verify=await endpoint.tls(),
                 limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
                 proxy=endpoint.proxy,
             )
@@ -167,7 +103,7 @@ class HttpLink:
             endpoint.url.copy_with(path=endpoint.url.path + subpath) if subpath else endpoint.url,
             headers=endpoint.headers,
             stream=_Upload(body),
-            extensions={"timeout": endpoint.timeouts, "trace": trace},
+            extensions={"timeout": self._timeouts, "trace": trace},
         )
         request.headers.update({**headers, "content-length": str(len(body))})
         try:
@@ -179,19 +115,15 @@ class HttpLink:
         return await self._transport.handle_async_request(request)
 
     def _translate(self, error: httpx.RequestError) -> ModelError:
-        url, timeouts = self._endpoint.shown_url, self._endpoint.timeouts
-        cause: BaseException = error
-        while (deeper := cause.__cause__ or cause.__context__) is not None:
-            cause = deeper
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return ModelError(f"The certificate of {url} is not trusted: {cause.verify_message}.")
+        endpoint = self._endpoint
         if isinstance(error, httpx.ConnectTimeout):
-            return StreamFailed(f"No connection to {url} within {timeouts['connect']:g} s.")
+            return endpoint.no_connection()
         if isinstance(error, httpx.TimeoutException):
-            return StreamFailed(f"{url} was silent for {timeouts['read']:g} s.")
+            return endpoint.silent()
         if isinstance(error, httpx.ConnectError):
-            return StreamFailed(f"Cannot connect to {url}: {explain(cause)}.")
-        return StreamFailed(f"The connection to {url} broke: {str(cause).rstrip('.')}.")
+            return endpoint.cannot_connect(error)
+        cause = str(root_cause(error)).rstrip(".")
+        return StreamFailed(f"The connection to {endpoint.shown_url} broke: {cause}.")
 
 
 async def _read(
@@ -265,19 +197,3 @@ class _Upload(httpx.AsyncByteStream):
             raise StopAsyncIteration
         self._sent += len(chunk)
         return chunk
-
-
-async def _default_tls(scheme: str) -> ssl.SSLContext:
-    if scheme == "http":
-        return _context_without_roots()
-    try:
-        return await trio.to_thread.run_sync(_context_with_roots, abandon_on_cancel=True)
-    except OSError as error:
-        raise ModelError(
-            f"Cannot load the root certificates: {error}. Check SSL_CERT_FILE and SSL_CERT_DIR."
-        ) from error
-
-
-# Loading the root certificates takes 20 ms, so every session shares the result.
-_context_with_roots = functools.cache(httpx.create_ssl_context)
-_context_without_roots = functools.cache(lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))

@@ -47,7 +47,7 @@ class Responses:
         ssl_context: ssl.SSLContext | None = None,
         chat_response_format: bool = False,
     ) -> None:
-        from .http import Endpoint  # here, so that neither `import` nor a turn waits for httpx
+        from .endpoint import Endpoint  # here, so that `import` does not wait for httpx
 
         self.name = name
         self.retry = retry or RetryPolicy()
