@@ -4,11 +4,13 @@ from .base import Store, ThreadLog, read_all
 from .catalog import ThreadCatalog, ThreadEditor, ThreadInfo
 from .file import FileStore, home_folder
 from .memory import MemoryStore
+from .postgres import PostgresStore
 from .writer import StoreWriter
 
 __all__ = [
     "FileStore",
     "MemoryStore",
+    "PostgresStore",
     "Store",
     "StoreWriter",
     "ThreadCatalog",

@@ -1,9 +1,13 @@
 """What a session needs from a store."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from ..protocol.errors import ThreadBusy, ThreadNotFound
 from ..protocol.records import Record
+
+THREAD_ID = re.compile(r"[\w-]{1,128}")
 
 
 class ThreadLog(Protocol):
@@ -41,3 +45,14 @@ async def read_all(store: Store, thread_id: str) -> list[Record]:
     records: list[Record] = []
     await store.replay(thread_id, records.append)
     return records
+
+
+def check_thread_id(thread_id: str) -> None:
+    if not THREAD_ID.fullmatch(thread_id):
+        raise ThreadNotFound(f"{thread_id!r} is not a thread id.")
+
+
+def busy_error(thread_id: str) -> ThreadBusy:
+    return ThreadBusy(
+        f"Thread {thread_id} is open in another session. Close that session, or start a new thread."
+    )

@@ -9,9 +9,11 @@ from ..protocol.text import well_formed
 
 PREVIEW_CHARACTERS = 200
 MAX_NAME_CHARACTERS = 200
+SUBAGENT_MARK = "agent_joined"
+"""The type of the record that a sub-agent's thread starts with."""
 
 
-def _one_short_line(text: str) -> str:
+def preview_of(text: str) -> str:
     return " ".join(text.lstrip()[:PREVIEW_CHARACTERS].split())
 
 
@@ -21,7 +23,7 @@ class ThreadInfo:
     created_at: float
     """Seconds since the epoch, as is `updated_at`."""
     updated_at: float
-    preview: str = attrs.field(converter=_one_short_line)
+    preview: str = attrs.field(converter=preview_of)
     """The start of the first user message, on one line."""
     cwd: str | None
     """The working folder of the first turn."""

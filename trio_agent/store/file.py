@@ -12,13 +12,13 @@ from typing import BinaryIO, TypeVar
 
 import trio
 
-from ..protocol.errors import StoreError, ThreadBusy, ThreadNotFound
+from ..protocol.errors import StoreError, ThreadNotFound
 from ..protocol.events import TerminalEvent
 from ..protocol.records import Record
 from . import jsonl
-from .base import ThreadLog, read_all
+from .base import ThreadLog, busy_error, check_thread_id, read_all
 from .catalog import ThreadInfo, archived_error, clean_name, page
-from .listing import SUFFIX, THREAD_ID, list_folder
+from .listing import SUFFIX, list_folder
 from .names import write_name
 
 T = TypeVar("T")
@@ -52,8 +52,7 @@ class FileStore:
         self._sync_first = sync_first
 
     def path(self, thread_id: str, *, archived: bool = False) -> Path:
-        if not THREAD_ID.fullmatch(thread_id):
-            raise ThreadNotFound(f"{thread_id!r} is not a thread id.")
+        check_thread_id(thread_id)
         return self._folder_for(archived) / f"{thread_id}{SUFFIX}"
 
     async def create(self, thread_id: str) -> ThreadLog:
@@ -112,11 +111,11 @@ class FileStore:
             await _in_thread(lambda: self._delete(thread_id))
 
     async def list(
-        self, *, limit: int = 50, offset: int = 0, archived: bool = False
+        self, *, limit: int = 50, offset: int = 0, archived: bool = False, subagents: bool = False
     ) -> list[ThreadInfo]:
         folder, wanted = self._folder_for(archived), page(limit, offset)
         try:
-            return await _in_thread(lambda: list_folder(folder, self._names, wanted))
+            return await _in_thread(lambda: list_folder(folder, self._names, wanted, subagents))
         except OSError as error:
             raise StoreError(f"Cannot list the threads in {folder}: {error}") from error
 
@@ -173,10 +172,7 @@ class FileStore:
         try:
             yield
         except BlockingIOError as error:
-            raise ThreadBusy(
-                f"Thread {thread_id} is open in another session. Close that session, or start "
-                "a new thread."
-            ) from error
+            raise busy_error(thread_id) from error
         except OSError as error:
             if isinstance(error, FileNotFoundError) and str(error.filename).endswith(SUFFIX):
                 raise ThreadNotFound(f"There is no thread {thread_id} in {self.folder}.") from error

@@ -23,6 +23,14 @@ def encode(records: Iterable[Record]) -> bytes:
     )
 
 
+def check_format(version: object, source: str) -> None:
+    if version != FORMAT_VERSION:
+        raise ThreadUnreadable(
+            f"{source} has format {version}, and this release of trio-agent reads format "
+            f"{FORMAT_VERSION}. Upgrade trio-agent to open it."
+        )
+
+
 class Decoder:
     """Takes a file a line at a time, and keeps what a writer needs in order to go on."""
 
@@ -52,11 +60,7 @@ class Decoder:
             fields = orjson.loads(line)
             if self.has_header:
                 return record_from_json(fields)
-            if fields["format"] != FORMAT_VERSION:
-                raise ThreadUnreadable(
-                    f"{self._source} has format {fields['format']}, and this release of trio-agent "
-                    f"reads format {FORMAT_VERSION}. Upgrade trio-agent to open it."
-                )
+            check_format(fields["format"], self._source)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ThreadUnreadable(
                 f"Line {self._line_number} of {self._source} is not a record ({explain(error)}). "

@@ -5,15 +5,16 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import orjson
 
-from .catalog import ThreadInfo
+from .base import THREAD_ID
+from .catalog import SUBAGENT_MARK, ThreadInfo
 from .names import read_name
 
-THREAD_ID = re.compile(r"[\w-]{1,128}")
 SUFFIX = ".jsonl"
 MAX_HEAD_BYTES = 2 * 2**20
 MAX_HEAD_LINES = 100
@@ -25,12 +26,21 @@ _USER_TEXT = re.compile(
 )
 
 
-def list_folder(folder: Path, names: Path, wanted: slice) -> list[ThreadInfo]:
+def list_folder(folder: Path, names: Path, wanted: slice, subagents: bool) -> list[ThreadInfo]:
     try:
-        newest = sorted(_activity(folder), reverse=True)[wanted]
+        newest = sorted(_activity(folder), reverse=True)
     except FileNotFoundError:
         return []
-    return [_describe(folder / name, names, updated_at) for updated_at, name in newest]
+    shown = (each for each in newest if subagents or not _is_subagent(folder / each[1]))
+    chosen = islice(shown, wanted.start, wanted.stop)
+    return [_describe(folder / name, names, updated_at) for updated_at, name in chosen]
+
+
+def _is_subagent(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        for line in islice(_line_starts(file), 1, 2):  # the one after the header
+            return _fields(line).get("type") == SUBAGENT_MARK
+    return False
 
 
 def _activity(folder: Path) -> Iterator[tuple[float, str]]:

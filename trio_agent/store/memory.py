@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import attrs
 import trio
 
-from ..protocol.errors import StoreError, ThreadBusy, ThreadNotFound
+from ..protocol.errors import StoreError, ThreadNotFound
 from ..protocol.events import TurnStarted
 from ..protocol.items import UserMessage
 from ..protocol.records import Record
-from .base import ThreadLog, read_all
-from .catalog import ThreadInfo, archived_error, clean_name, page
+from .base import ThreadLog, busy_error, read_all
+from .catalog import SUBAGENT_MARK, ThreadInfo, archived_error, clean_name, page
 
 RECORDS_PER_SLICE = 1000
 
@@ -66,10 +66,14 @@ class MemoryStore:
         del self._threads[thread_id]
 
     async def list(
-        self, *, limit: int = 50, offset: int = 0, archived: bool = False
+        self, *, limit: int = 50, offset: int = 0, archived: bool = False, subagents: bool = False
     ) -> list[ThreadInfo]:
         await trio.lowlevel.checkpoint()
-        threads = [each for each in reversed(self._threads.values()) if each.archived == archived]
+        threads = [
+            each
+            for each in reversed(self._threads.values())
+            if each.archived == archived and (subagents or not each.is_subagent)
+        ]
         return [thread.describe() for thread in threads[page(limit, offset)]]
 
     async def _find(self, thread_id: str) -> "_Thread":
@@ -93,9 +97,13 @@ class _Thread:
     archived: bool = False
     name: str | None = None
 
+    @property
+    def is_subagent(self) -> bool:
+        return any(first.type == SUBAGENT_MARK for first in self.records[:1])
+
     def check_closed(self) -> None:
         if self.is_open:
-            raise ThreadBusy(f"Thread {self.id} is open in another session. Close that first.")
+            raise busy_error(self.id)
 
     async def replay(self, take: Callable[[Record], None]) -> None:
         for number, record in enumerate(self.records.copy(), 1):

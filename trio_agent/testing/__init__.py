@@ -22,11 +22,13 @@ from .replies import (
 )
 from .scripted import ScriptedModel
 from .server import ScriptedServer, serve
+from .store_contract import STORE_CHECKS, check_store
 from .stores import FaultyStore
 from .strict import request_problems
 
 __all__ = [
     "FAULTS",
+    "STORE_CHECKS",
     "FaultyStore",
     "PromiseBroken",
     "Reply",
@@ -34,6 +36,7 @@ __all__ = [
     "ScriptedServer",
     "calls",
     "calls_raw",
+    "check_store",
     "compacts",
     "disturb_turn",
     "drops",

@@ -60,9 +60,9 @@ class FaultyStore:
         await self._editor().delete(thread_id)
 
     async def list(
-        self, *, limit: int = 50, offset: int = 0, archived: bool = False
+        self, *, limit: int = 50, offset: int = 0, archived: bool = False, **more: bool
     ) -> list[ThreadInfo]:
-        return await self._catalog().list(limit=limit, offset=offset, archived=archived)
+        return await self._catalog().list(limit=limit, offset=offset, archived=archived, **more)
 
     def _catalog(self) -> ThreadCatalog:
         if not isinstance(self._store, ThreadCatalog):
