@@ -76,6 +76,8 @@ def _outline(item):
             return f"{'partial' if item.partial else 'agent'}: {item.text}"
         case "reasoning":
             return f"reasoning: {''.join(item.summary)}"
+        case "mail":
+            return "mail"
         case "tool_call":
             return f"call: {item.name}"
         case "tool_output":

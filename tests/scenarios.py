@@ -1,10 +1,21 @@
 """The turns that are swept with every fault, fuzzed and soaked."""
 
 import trio
+from agents_script import WAIT, spawns, tree_model
 from helpers import add, nap
 
-from trio_agent import AgentMessage, Hook, Limits, ModelFacts, Settings, ToolContext, tool
+from trio_agent import (
+    AgentMessage,
+    Hook,
+    Limits,
+    ModelFacts,
+    Settings,
+    SubAgents,
+    ToolContext,
+    tool,
+)
 from trio_agent.testing import (
+    FAULTS,
     calls,
     calls_raw,
     disturb_turn,
@@ -101,6 +112,18 @@ def turn(*replies, **options):
         await disturb_turn(chaos, *replies, tools=tools, **options)
 
     return scenario
+
+
+async def a_tree(chaos, faults=FAULTS):
+    model = tree_model(
+        {
+            "/root": [spawns("a"), WAIT + pauses(2) + calls("close_agent", target="a")],
+            "/root/a": [spawns("b") + calls("careful")],
+            "/root/a/b": [calls("stubborn")],
+        }
+    )
+    options = {"tools": [careful, stubborn], "sub_agents": SubAgents()}
+    await disturb_turn(chaos, model=model, faults=faults, **options)
 
 
 ADD = calls("add", a=1, b=2)

@@ -6,12 +6,13 @@ import tempfile
 import pytest
 import trio
 from helpers import QUICK_RETRIES, add, eventually, is_running, outputs
-from scenarios import ADD, SCENARIOS, careful
+from scenarios import ADD, SCENARIOS, a_tree, careful
 from workbench import commit_all, needs_bubblewrap, patches, runs, types
 
 from nurseries.chaos import fuzz, no_leaks, sweep
 from trio_agent import FileStore, MemoryStore, Responses, ToolContext, Workspace, tool
 from trio_agent.testing import (
+    FAULTS,
     ScriptedModel,
     calls,
     disturb_turn,
@@ -32,12 +33,21 @@ def test_the_promises_hold_for_each_fault_at_each_step(name):
     report = sweep(SCENARIOS[name])
 
     assert report.repeatable
-    assert len(report.injections) == 15
+    assert len(report.injections) == len(FAULTS) == 17
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_promises_hold_for_several_faults_in_random_schedules(name):
     assert fuzz(SCENARIOS[name], runs=50, faults=5).injected_runs > 40
+
+
+@pytest.mark.parametrize("fault", ["outer cancellation", "interrupt tree", "store hangs"])
+async def test_the_promises_hold_for_every_agent_of_a_tree(fault, chaos):
+    await a_tree(chaos, [fault])
+
+
+def test_the_promises_hold_for_a_tree_under_several_faults():
+    assert fuzz(a_tree, runs=50, faults=5).injected_runs > 40
 
 
 @pytest.mark.chaos_sweep(faults=2)

@@ -1,5 +1,7 @@
 """The state that a thread's records add up to."""
 
+from collections.abc import Sequence
+
 import attrs
 
 from ..protocol.errors import InvalidInput
@@ -15,13 +17,21 @@ from ..protocol.items import (
     AgentMessage,
     Compaction,
     Item,
+    Mail,
     Notice,
     Reasoning,
     ToolCall,
     ToolOutput,
     UserMessage,
 )
-from ..protocol.records import Record, StepEnded, TokensUsed
+from ..protocol.records import (
+    AgentJoined,
+    AgentSpawned,
+    MailQueued,
+    Record,
+    StepEnded,
+    TokensUsed,
+)
 from ..protocol.text import shorten
 from ..protocol.usage import Usage
 from .tokens import estimate
@@ -54,6 +64,9 @@ class History:
         self.usage = Usage()
         self.responses = 0
         self.open_turn: TurnStarted | None = None
+        self.mail: dict[str, Mail] = {}
+        """What has arrived and is not yet an item, by its id."""
+        self.agents: dict[str, AgentSpawned] = {}
         self.after_rollback: History | None = None
         """What the next `RolledBack` record turns this into."""
         self._start_afresh()
@@ -65,6 +78,10 @@ class History:
         self.latest_notices: dict[str, Notice] = {}
         self.tokens = 0
         """The server's last count of the prompt, and an estimate for what came after."""
+        self.uncounted_reasoning = 0
+        """An estimate for the encrypted reasoning of earlier turns, which that count may lack."""
+        self._reasoning_of_this_turn = 0
+        self._earlier_reasoning = 0
         self.first_report: int | None = None
         """Its first count since the last compaction."""
         self.last_model: str | None = None
@@ -80,9 +97,13 @@ class History:
 
     def for_prompt(self, *, images: bool = True) -> tuple[Item, ...]:
         """The items to send. Each result extends the one before it, which keeps caches warm."""
-        if self.has_images and not images:
-            return tuple(map(without_images, self._prompt))
-        return tuple(self._prompt)
+        return tuple(self.prompt_log(images=images))
+
+    def prompt_log(self, *, images: bool) -> Sequence[Item]:
+        """The same without a copy. The list only ever grows: a rewrite makes a new one."""
+        if not self.has_images or images:
+            return self._prompt
+        return [*map(without_images, self._prompt)]
 
     def last_turns(self, count: int) -> tuple[str, ...]:
         """The ids of that many turns of the conversation, and of the compactions since."""
@@ -99,6 +120,7 @@ class History:
             for item in self._prompt
             if not (isinstance(item, Reasoning) and item.encrypted_content)
         ]
+        self.uncounted_reasoning = self._earlier_reasoning = self._reasoning_of_this_turn = 0
         return len(self._prompt) < before
 
     def apply(self, record: Record) -> None:
@@ -134,8 +156,12 @@ class History:
                 self._compact(record)
             case RolledBack():
                 if self.after_rollback is not None:
-                    vars(self).update(vars(self.after_rollback))
-            case TurnDiff():
+                    vars(self).update(vars(self.after_rollback), mail=self.mail, agents=self.agents)
+            case MailQueued(mail):
+                self.mail[mail.id] = mail
+            case AgentSpawned():
+                self.agents[record.path] = record
+            case TurnDiff() | AgentJoined():
                 pass
             case _:
                 self._end_step()
@@ -145,14 +171,21 @@ class History:
         self._items.append(item)
         if not (isinstance(item, UserMessage) and item.withheld):
             self._send(item)
-        if isinstance(item, Notice):
+        if isinstance(item, Mail):
+            self.mail.pop(item.id, None)
+        elif isinstance(item, Notice):
             self.latest_notices[item.kind] = item
             if item.kind == IMAGES_DROPPED.kind:
                 self._prompt, self.has_images = [*map(without_images, self._prompt)], False
 
     def _send(self, item: Item) -> None:
         self._prompt.append(item)
-        self.tokens += estimate(item)
+        self.tokens += (tokens := estimate(item))
+        if isinstance(item, Reasoning) and not item.content:
+            self._reasoning_of_this_turn += tokens
+        elif isinstance(item, UserMessage):
+            self._earlier_reasoning += self._reasoning_of_this_turn
+            self._reasoning_of_this_turn = 0
         self.has_images |= isinstance(item, UserMessage | ToolOutput) and bool(item.images)
 
     def _send_with_reasoning(self, item: Item) -> None:
@@ -165,6 +198,7 @@ class History:
         self.usage += record.usage
         if record.of_thread and record.usage.input_tokens:
             self.tokens = record.usage.total_tokens
+            self.uncounted_reasoning = self._earlier_reasoning
             self.first_report = self.first_report or self.tokens
 
     def _compact(self, record: Compacted) -> None:

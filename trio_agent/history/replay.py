@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import attrs
 
 from ..protocol.events import RolledBack, TurnStarted
-from ..protocol.records import Record, TokensUsed
+from ..protocol.items import Mail
+from ..protocol.records import AgentSpawned, MailQueued, Record, TokensUsed
 from .history import History
 
 
@@ -27,5 +28,7 @@ class Replay:
             self.stale = True
         if self._skipping and isinstance(record, TokensUsed):  # they were spent all the same
             self.history.apply(attrs.evolve(record, of_thread=False))
-        elif not (self._skipping or self.stale):
+        elif self._skipping and isinstance(record, Mail):
+            self.history.mail.pop(record.id, None)
+        elif isinstance(record, MailQueued | AgentSpawned) or not (self._skipping or self.stale):
             self.history.apply(record)

@@ -8,6 +8,7 @@ from ..protocol.items import (
     AgentMessage,
     Compaction,
     Item,
+    Mail,
     Notice,
     Reasoning,
     ToolCall,
@@ -37,14 +38,15 @@ def choose_kept(
     requests = [
         n
         for n, item in enumerate(items)
-        if isinstance(item, UserMessage) and not (item.withheld or item.from_hook)
+        if (isinstance(item, UserMessage) and not (item.withheld or item.from_hook))
+        or (isinstance(item, Mail) and item.kind == "task")
     ]
     own = [n for n in requests if getattr(items[n], "id", None) == turn_id]
     kept = {*own, *requests[-1:]}
     for n in reversed(range(len(items))):  # and what the model has not answered yet
         if isinstance(item := items[n], AgentMessage | ToolOutput) or not own or n < own[0]:
             break
-        if isinstance(item, UserMessage) and not item.withheld:
+        if isinstance(item, Mail) or (isinstance(item, UserMessage) and not item.withheld):
             kept.add(n)
     for n in reversed(requests):
         if n not in kept:

@@ -1,5 +1,6 @@
 """Events, items and records as JSON values, each tagged with its `type`."""
 
+from base64 import b64encode
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -8,7 +9,7 @@ import cattrs
 from cattrs.gen import make_dict_unstructure_fn
 
 from .errors import AgentError
-from .events import Event
+from .events import AgentEvent, Event
 from .records import Record
 
 Json = dict[str, Any]
@@ -16,6 +17,7 @@ Json = dict[str, Any]
 _RECORD_TYPES: dict[str, type[Record]] = {kind.type: kind for kind in get_args(Record)}
 
 converter = cattrs.Converter(detailed_validation=False)
+attrs.resolve_types(AgentEvent, localns={"Event": Event})
 
 
 @converter.register_unstructure_hook_factory(lambda kind: attrs.has(kind) and hasattr(kind, "type"))
@@ -27,6 +29,11 @@ def _tagged(kind: Any) -> Callable[[object], Json]:
 @converter.register_unstructure_hook
 def _error_to_json(error: AgentError) -> Json:
     return {"code": error.code, "message": error.message}
+
+
+@converter.register_unstructure_hook
+def _audio_to_json(data: bytes) -> str:
+    return b64encode(data).decode()
 
 
 @converter.register_structure_hook

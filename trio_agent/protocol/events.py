@@ -5,10 +5,11 @@ from typing import ClassVar, Literal
 
 import attrs
 
+from .agents import AgentStatus
 from .changes import FileChange
 from .citations import Citations
 from .errors import AgentError
-from .items import Compaction, Notice, ToolCall, ToolOutput, UserMessage, VisibleItem
+from .items import Compaction, Mail, Notice, ToolCall, ToolOutput, UserMessage, VisibleItem
 from .requests import Answer, Request
 from .settings import Settings
 from .text import well_formed
@@ -37,7 +38,7 @@ class _OfItem(_OfTurn):
 
     @property
     def submission_id(self) -> str:
-        return self.item.id if isinstance(self.item, UserMessage) else self.turn_id
+        return self.item.id if isinstance(self.item, UserMessage | Mail) else self.turn_id
 
 
 @attrs.frozen(kw_only=True)
@@ -284,6 +285,72 @@ class SettingsChanged(_OfSession):
 
 
 @attrs.frozen(kw_only=True)
+class AgentEvent(_OfSession):
+    """An event of the sub-agent at the path `agent`, however deep it is."""
+
+    type: ClassVar[Literal["agent_event"]] = "agent_event"
+    agent: str
+    thread_id: str
+    event: "Event"
+
+
+@attrs.frozen(kw_only=True)
+class AgentStatusChanged(_OfSession):
+    type: ClassVar[Literal["agent_status"]] = "agent_status"
+    agent: str
+    thread_id: str
+    status: AgentStatus
+
+
+@attrs.frozen(kw_only=True)
+class RealtimeStarted(_OfSession):
+    type: ClassVar[Literal["realtime_started"]] = "realtime_started"
+    session_id: str = attrs.field(converter=well_formed)
+
+
+@attrs.frozen(kw_only=True)
+class RealtimeAudio(_OfSession):
+    """Speech to play: 16-bit little-endian PCM, mono, at 24 kHz."""
+
+    type: ClassVar[Literal["realtime_audio"]] = "realtime_audio"
+    item_id: str = attrs.field(converter=well_formed)
+    data: bytes = attrs.field(repr=False)
+
+
+@attrs.frozen(kw_only=True)
+class RealtimeTranscript(_OfSession):
+    """More of what was said or, if `final`, all of it."""
+
+    type: ClassVar[Literal["realtime_transcript"]] = "realtime_transcript"
+    item_id: str = attrs.field(converter=well_formed)
+    role: Literal["user", "assistant"]
+    text: str = attrs.field(converter=well_formed)
+    final: bool
+
+
+@attrs.frozen(kw_only=True)
+class RealtimeSpeechStarted(_OfSession):
+    """The user has begun to speak. Drop the audio that is not played yet."""
+
+    type: ClassVar[Literal["realtime_speech_started"]] = "realtime_speech_started"
+
+
+@attrs.frozen(kw_only=True)
+class RealtimeHandoff(_OfSession):
+    type: ClassVar[Literal["realtime_handoff"]] = "realtime_handoff"
+    request: str = attrs.field(converter=well_formed)
+    to_turn: str
+    """The id of the turn that it has started or steered."""
+
+
+@attrs.frozen(kw_only=True)
+class RealtimeClosed(_OfSession):
+    type: ClassVar[Literal["realtime_closed"]] = "realtime_closed"
+    reason: Literal["requested", "replaced", "failed"]
+    error: AgentError | None = None
+
+
+@attrs.frozen(kw_only=True)
 class ShutdownComplete(_OfSession):
     """The session's last event."""
 
@@ -292,6 +359,14 @@ class ShutdownComplete(_OfSession):
 
 Delta = TextDelta | ReasoningDelta | ToolOutputDelta
 TerminalEvent = TurnComplete | TurnAborted
+RealtimeEvent = (
+    RealtimeStarted
+    | RealtimeAudio
+    | RealtimeTranscript
+    | RealtimeSpeechStarted
+    | RealtimeHandoff
+    | RealtimeClosed
+)
 Event = (
     TurnStarted
     | ItemStarted
@@ -317,6 +392,9 @@ Event = (
     | ErrorEvent
     | WarningEvent
     | SettingsChanged
+    | AgentEvent
+    | AgentStatusChanged
+    | RealtimeEvent
     | ShutdownComplete
 )
 Emit = Callable[[Event], None]
@@ -324,6 +402,9 @@ Emit = Callable[[Event], None]
 
 def merge_deltas(earlier: Event, later: Event) -> Event | None:
     """One delta that stands for two, if they continue the same text."""
+    if isinstance(earlier, AgentEvent) and isinstance(later, AgentEvent):
+        merged = earlier.agent == later.agent and merge_deltas(earlier.event, later.event)
+        return attrs.evolve(earlier, event=merged) if merged else None
     if (
         isinstance(earlier, Delta | TerminalOutput)
         and isinstance(later, Delta | TerminalOutput)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import attrs
 from attrs.validators import optional
 
-from .settings import COUNT
+from .settings import COUNT, Settings
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +23,12 @@ class ModelFacts:
     def token_limit(self) -> int | None:
         limits = (self.compact_at, self.context_window and self.context_window * 9 // 10)
         return min(filter(None, limits), default=None)
+
+    def fitted(self, settings: Settings) -> Settings:
+        """Without what the model cannot do."""
+        if self.parallel_tool_calls:
+            return settings
+        return attrs.evolve(settings, parallel_tool_calls=False)
 
 
 KNOWN_FACTS = {

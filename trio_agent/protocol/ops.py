@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, TypedDict, get_args
 
 import attrs
-from attrs.validators import instance_of, optional
+from attrs.validators import in_, instance_of, matches_re, optional
 
+from .agents import ROOT
 from .images import BrokenImage, Image, ImageSource, load_image
 from .items import new_id
 from .requests import (
@@ -28,6 +29,8 @@ from .review import ReviewTarget
 from .settings import COUNT, Settings
 
 MAX_IMAGES = 50
+MAX_AUDIO_BYTES = 480_000
+"""Ten seconds."""
 
 
 def _images(sources: Iterable[ImageSource | BrokenImage]) -> tuple[Image | BrokenImage, ...]:
@@ -204,6 +207,66 @@ class RefreshMcpServers:
     type: ClassVar[Literal["refresh_mcp_servers"]] = "refresh_mcp_servers"
 
 
+@attrs.frozen
+class InterAgentCommunication:
+    """Mail for the session's agent, or for one of its sub-agents."""
+
+    type: ClassVar[Literal["inter_agent_communication"]] = "inter_agent_communication"
+    text: str = attrs.field(validator=instance_of(str))
+    author: str = attrs.field(kw_only=True, validator=matches_re(r"[\w/.:@-]{1,300}"))
+    recipient: str = attrs.field(default=ROOT, kw_only=True, validator=instance_of(str))
+    trigger_turn: bool = attrs.field(default=False, kw_only=True)
+    """Start a turn for it, if no turn takes it up."""
+
+
+@attrs.frozen
+class InterruptTree:
+    """Stop the turns of an agent and of every agent below it."""
+
+    type: ClassVar[Literal["interrupt_tree"]] = "interrupt_tree"
+    agent: str = attrs.field(default=ROOT, validator=instance_of(str))
+
+
+@attrs.frozen(kw_only=True)
+class RealtimeConversationStart:
+    """Open a spoken conversation beside the thread, in place of any that is open."""
+
+    type: ClassVar[Literal["realtime_conversation_start"]] = "realtime_conversation_start"
+    instructions: str | None = attrs.field(default=None, validator=optional(instance_of(str)))
+    voice: str | None = attrs.field(default=None, validator=optional(matches_re(r"[!-~]{1,100}")))
+    output: Literal["audio", "text"] = attrs.field(
+        default="audio", validator=in_(("audio", "text"))
+    )
+
+
+@attrs.frozen
+class RealtimeConversationAudio:
+    """What the microphone heard: 16-bit little-endian PCM, mono, at 24 kHz."""
+
+    type: ClassVar[Literal["realtime_conversation_audio"]] = "realtime_conversation_audio"
+    data: bytes = attrs.field(validator=instance_of(bytes), repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not 0 < len(self.data) <= MAX_AUDIO_BYTES or len(self.data) % 2:
+            raise ValueError(
+                f"Audio comes in whole 16-bit samples, up to {MAX_AUDIO_BYTES:,} bytes at a time, "
+                f"and this is {len(self.data):,} bytes."
+            )
+
+
+@attrs.frozen
+class RealtimeConversationText:
+    type: ClassVar[Literal["realtime_conversation_text"]] = "realtime_conversation_text"
+    text: str = attrs.field(validator=instance_of(str))
+
+
+@attrs.frozen
+class RealtimeConversationClose:
+    """A turn that the conversation started goes on."""
+
+    type: ClassVar[Literal["realtime_conversation_close"]] = "realtime_conversation_close"
+
+
 Op = (
     UserInput
     | Interrupt
@@ -216,6 +279,12 @@ Op = (
     | CleanBackgroundTerminals
     | AnswerOp
     | RefreshMcpServers
+    | InterAgentCommunication
+    | InterruptTree
+    | RealtimeConversationStart
+    | RealtimeConversationAudio
+    | RealtimeConversationText
+    | RealtimeConversationClose
     | Shutdown
 )
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 import attrs
 
 from .events import Compacted, RolledBack, TerminalEvent, TurnDiff, TurnStarted
-from .items import Item
+from .items import Item, Mail
 from .usage import Usage
 
 
@@ -24,6 +24,44 @@ class StepEnded:
     type: ClassVar[Literal["step_ended"]] = "step_ended"
 
 
+@attrs.frozen
+class MailQueued:
+    """It waits in the mailbox until it is recorded as an item."""
+
+    type: ClassVar[Literal["mail_queued"]] = "mail_queued"
+    mail: Mail
+
+
+@attrs.frozen(kw_only=True)
+class AgentSpawned:
+    """The thread has a sub-agent, whose own thread is in the same store."""
+
+    type: ClassVar[Literal["agent_spawned"]] = "agent_spawned"
+    path: str
+    thread_id: str
+    model: str | None = None
+    reasoning_effort: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class AgentJoined:
+    """The first record of a sub-agent's thread."""
+
+    type: ClassVar[Literal["agent_joined"]] = "agent_joined"
+    parent_thread_id: str
+    path: str
+
+
 Record = (
-    Item | TurnStarted | TokensUsed | StepEnded | Compacted | RolledBack | TurnDiff | TerminalEvent
+    Item
+    | TurnStarted
+    | TokensUsed
+    | StepEnded
+    | Compacted
+    | RolledBack
+    | TurnDiff
+    | TerminalEvent
+    | MailQueued
+    | AgentSpawned
+    | AgentJoined
 )

@@ -5,7 +5,15 @@ from collections import deque
 from collections.abc import Sequence
 
 from ..protocol.codec import converter
-from ..protocol.items import AgentMessage, Item, ShellCommand, ToolCall, ToolOutput, UserMessage
+from ..protocol.items import (
+    AgentMessage,
+    Item,
+    Mail,
+    ShellCommand,
+    ToolCall,
+    ToolOutput,
+    UserMessage,
+)
 from ..protocol.requests import ApprovalRequest, Decision, Denied
 from ..protocol.settings import Settings
 from ..protocol.text import shorten
@@ -67,6 +75,8 @@ def _entry(item: Item) -> tuple[str, str] | None:
     match item:
         case AgentMessage():
             return "agent", item.text
+        case Mail():
+            return "another agent", item.text
         case ToolCall():
             return "agent's call", f"{item.name} {item.arguments}"
         case ToolOutput():

@@ -30,7 +30,7 @@ class TurnParts:
         self._turn = turn
         self._transcript = transcript
         self._token = token
-        self.inbox = Inbox(transcript, turn.limits.pending_inputs)
+        self.inbox = Inbox(transcript, services.mailbox, turn.limits.pending_inputs)
         self.hooks = TurnHooks(services.toolbox.hooks, turn, transcript, token, interrupt)
         self.desk = Desk(
             services.responders, turn.settings, transcript, token, self.hooks, interrupt
@@ -50,7 +50,7 @@ class TurnParts:
             turn, transcript, token, lambda: toolbox.router(turn.settings), before_each_step
         )
         summariser = Summariser(
-            services.connection, services.retry, transcript, token, turn.facts.token_limit
+            services.connection, services.model.retry, transcript, token, turn.facts.token_limit
         )
         return TaskContext(
             turn=turn,
@@ -70,11 +70,11 @@ class TurnParts:
                 hooks=hooks,
                 summariser=summariser,
                 facts_of=services.facts_of,
-                default_strategy=services.compaction,
+                default_strategy=getattr(services.model, "compaction", "local"),
             ),
             sampler=Sampler(
                 connection=services.connection,
-                retry=services.retry,
+                retry=services.model.retry,
                 history=history,
                 transcript=transcript,
                 token=token,

@@ -2,21 +2,30 @@
 
 import attrs
 
+from ..models import settle_provider
+from ..protocol.agents import ROOT, full_path
 from ..protocol.errors import (
     ActiveTurnNotSteerable,
     InvalidInput,
+    LimitReached,
     NoActiveTurn,
     SessionClosed,
     TurnActive,
 )
 from ..protocol.events import AbortReason, SettingsChanged
 from ..protocol.images import BrokenImage, Image
-from ..protocol.items import UserMessage
+from ..protocol.items import Mail, UserMessage
 from ..protocol.ops import (
     AnswerOp,
     CleanBackgroundTerminals,
     Compact,
+    InterAgentCommunication,
     Interrupt,
+    InterruptTree,
+    RealtimeConversationAudio,
+    RealtimeConversationClose,
+    RealtimeConversationStart,
+    RealtimeConversationText,
     RefreshMcpServers,
     Review,
     RunUserShellCommand,
@@ -32,8 +41,11 @@ from ..protocol.settings import Constraints, Limits, Settings
 from ..store import FileStore
 from ..tasks import CompactTask, RegularTask, ReviewTask, SessionTask
 from ..turn import TurnContext
+from .agents import Agent, Delivery
+from .conversation import Voice
 from .lifecycle import LiveTurn
 from .output import OutputForm, output_form
+from .result import TurnResult
 from .rollback import RollbackTask
 from .services import Services
 
@@ -46,7 +58,16 @@ class Director:
     A handler that refuses raises an `AgentError`, and has changed nothing.
     """
 
-    def __init__(self, services: Services, settings: Settings, constraints: Constraints) -> None:
+    def __init__(
+        self,
+        services: Services,
+        settings: Settings,
+        constraints: Constraints,
+        agent: Agent,
+        voice: Voice,
+    ) -> None:
+        self._voice = voice
+        self.agent = agent
         self.settings = settings
         self.closing = services.closing
         self.closed_by: str | None = None
@@ -80,10 +101,24 @@ class Director:
                 self._services.toolbox.hub.refresh()
             case RefreshMcpServers():
                 raise InvalidInput("This session has no MCP servers.")
+            case InterAgentCommunication() as op:
+                self._post(submission.id, op)
+            case InterruptTree(path):
+                self.agent.find(full_path(ROOT, path)).interrupt()
+            case AnswerOp(request_id) if (asker := self.agent.asker_of(request_id)) is not None:
+                asker.handle(submission)
             case AnswerOp() as op:
                 self._expect(self._unsettled(), None).parts.desk.answer(
                     op.request_id, op.kind, op.answer
                 )
+            case RealtimeConversationAudio(data):
+                self._voice.conversation.hear(data)
+            case RealtimeConversationText(text):
+                self._voice.conversation.read(self.usable(text))
+            case RealtimeConversationStart() as op:
+                self._voice.start(op, submission.id, self._steer_or_start)
+            case RealtimeConversationClose():
+                self._voice.conversation.close("requested")
             case Shutdown():
                 self.closed_by = submission.id
                 self.shut_down()
@@ -111,6 +146,7 @@ class Director:
         task = RegularTask(self._services.toolbox.bench)
         turn = self._enqueue(task, submission.id, limits, form, submission.trace)
         turn.parts.inbox.put(*message)
+        self.agent.tree.tasks_given = 0
         return turn
 
     def start_other(self, turn_id: str, op: TaskOp) -> LiveTurn:
@@ -130,7 +166,7 @@ class Director:
                 bench = services.toolbox.require_bench()
                 from ..tasks.user_shell import UserShellCommandTask  # loads the coding tools
 
-                task = UserShellCommandTask(self._usable(op.command), bench)
+                task = UserShellCommandTask(self.usable(op.command), bench)
         return self.replace(task, turn_id)
 
     def replace(self, task: SessionTask, turn_id: str) -> LiveTurn:
@@ -140,6 +176,48 @@ class Director:
     def shut_down(self) -> None:
         self.closing.set()
         self._stop_all("interrupted")
+        self._voice.close("requested")
+        for child in self.agent.children.values():
+            child.close()
+
+    def stop_for_now(self) -> tuple[LiveTurn, ...]:
+        """Stop every turn, and start none for the mail that has come so far."""
+        self._services.mailbox.take_request()
+        self._stop_all("interrupted")
+        return self._turns
+
+    def receive(self, mail: Mail, *, trigger_turn: bool, admitted: bool) -> None:
+        mailbox, limit = self._services.mailbox, self._services.limits.pending_inputs
+        if not admitted and len(mailbox) >= limit:
+            raise LimitReached(f"{limit} messages are waiting already (Limits.pending_inputs).")
+        mailbox.put(mail, trigger_turn=trigger_turn)
+        self._start_for_mail()
+
+    def turn_ended(self, result: TurnResult) -> None:
+        self.agent.turn_ended(result)
+        self._start_for_mail()
+
+    def _start_for_mail(self) -> None:
+        services = self._services
+        idle = self.active is None and not self.closing.is_set()
+        if idle and (mail_id := services.mailbox.take_request()):
+            if self.agent.parent is not None:
+                self.settings = self.agent.settings
+            self._enqueue(RegularTask(services.toolbox.bench), mail_id, services.limits)
+
+    def _steer_or_start(self, text: str) -> LiveTurn:
+        self.handle(Submission(op=UserInput(text)))
+        return self._turns[-1]
+
+    def _post(self, mail_id: str, op: InterAgentCommunication) -> None:
+        mail = Mail(
+            id=mail_id,
+            author=op.author,
+            recipient=full_path(ROOT, op.recipient),
+            text=self.usable(op.text),
+            kind="task" if op.trigger_turn else "message",
+        )
+        self.agent.post(Delivery(mail, op.trigger_turn))
 
     def _stop_all(self, reason: AbortReason) -> None:
         """A turn whose outcome is settled is not spared: it may be waiting for the store."""
@@ -164,9 +242,7 @@ class Director:
         context = TurnContext(
             thread_id=services.thread_id,
             turn_id=turn_id,
-            settings=settings
-            if facts.parallel_tool_calls
-            else attrs.evolve(settings, parallel_tool_calls=False),
+            settings=facts.fitted(settings),
             limits=limits,
             facts=facts,
             output_schema=form.schema if form else None,
@@ -208,14 +284,14 @@ class Director:
         """The message, and what is wrong with its images."""
         message = UserMessage(
             id=submission.id,
-            text=self._usable(op.text),
+            text=self.usable(op.text),
             client_id=submission.client_message_id,
             images=tuple(image for image in op.images if isinstance(image, Image)),
         )
         problems = (image.problem for image in op.images if isinstance(image, BrokenImage))
         return message, " ".join(problems) or None
 
-    def _usable(self, text: str) -> str:
+    def usable(self, text: str) -> str:
         limit = self._services.limits.input_chars
         if len(text) > limit:
             raise InvalidInput(
@@ -228,7 +304,7 @@ class Director:
     def _checked(self, changes: Settings | None) -> Settings:
         if changes is None:
             return self.settings
-        settings = self.settings.updated(changes)
+        settings = settle_provider(self._services.model, self.settings.updated(changes))
         self._constraints.check(settings)
         return settings
 

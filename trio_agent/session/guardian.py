@@ -5,6 +5,7 @@ import trio
 
 from ..history import History
 from ..protocol.errors import InvalidOutput, explain
+from ..protocol.items import UserMessage
 from ..protocol.requests import ApprovalRequest, Decision, Denied
 from ..protocol.settings import Settings
 from ..safety import guardian
@@ -19,6 +20,8 @@ REVIEW_STEPS = 20
 class Guardian:
     _children: Children
     _history: History
+    _root_history: History
+    """Only there does the user say what is wanted."""
 
     async def review(
         self, request: ApprovalRequest, settings: Settings, transcript: Transcript
@@ -36,9 +39,14 @@ class Guardian:
     async def _review(
         self, request: ApprovalRequest, settings: Settings, transcript: Transcript
     ) -> Decision:
-        prompt = guardian.review_prompt(request, self._history.items, settings)
+        items = self._history.items
+        if self._root_history is not self._history:
+            asked = (item for item in self._root_history.items if isinstance(item, UserMessage))
+            items = (*asked, *(item for item in items if not isinstance(item, UserMessage)))
+        prompt = guardian.review_prompt(request, items, settings)
         its_own = Settings(
             model=settings.model,
+            provider=settings.provider,
             instructions=guardian.INSTRUCTIONS,
             reasoning_effort=settings.reasoning_effort and "low",  # some models take none
         )

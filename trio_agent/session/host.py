@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -12,14 +12,19 @@ import trio
 from nurseries import Broadcast, TaskSlot, open_lone_nursery
 
 from ..history import History, closing_records
-from ..models import Model
+from ..models import Model, Prewarmer, Prompt
+from ..models.realtime import Realtime
 from ..protocol.events import Event, ShutdownComplete, WarningCode, WarningEvent, merge_deltas
 from ..protocol.facts import ModelFacts, facts_of
 from ..protocol.requests import Answerer, Approver
 from ..protocol.settings import Constraints, Limits, Settings
 from ..store import Store, StoreWriter, ThreadLog
+from ..tools.agents import agent_tools
 from ..turn import Extension, Responders
+from .agents import Agent, Seat
 from .children import Children
+from .colleagues import Colleagues
+from .conversation import Voice
 from .director import Director
 from .guardian import Guardian
 from .reactor import Reactor
@@ -31,6 +36,18 @@ from .toolbox import Equipment, open_toolbox
 logger = logging.getLogger("trio_agent")
 
 LATE_DIFF_SECONDS = 1
+RECORDS_PER_SLICE = 250
+
+
+class _Bus(Broadcast[Event]):
+    """A sub-agent's, whose events go to the root's subscribers."""
+
+    def __init__(self, pass_up: Callable[[Event], None]) -> None:
+        super().__init__()
+        self._pass_up = pass_up
+
+    def publish(self, value: Event) -> None:
+        self._pass_up(value)
 
 
 @attrs.define(kw_only=True)
@@ -38,6 +55,7 @@ class Host:
     """Once started, only `close` ends it."""
 
     model: Model
+    realtime: Realtime | None
     equipment: Equipment
     children: Children
     store: Store
@@ -49,6 +67,8 @@ class Host:
     constraints: Constraints
     limits: Limits
     model_facts: Mapping[str, ModelFacts]
+    agent: Agent
+    has_sub_agents: bool
     unstored: str | None = attrs.field(default=None, init=False)
     _reactor: Reactor | None = attrs.field(default=None, init=False)
     _bus: Broadcast[Event] = attrs.field(init=False)
@@ -57,21 +77,42 @@ class Host:
         if self._reactor is not None:
             self._reactor.shut_down()
 
+    def for_the_child(self, child: Agent) -> "Host":
+        resume = child.thread_id if child.first_records is None else None
+        return attrs.evolve(
+            self, agent=child, resume=resume, settings=child.settings, extensions=()
+        )
+
     @trio.lowlevel.enable_ki_protection
-    async def serve(self, nursery: trio.Nursery, task_status: trio.TaskStatus[Session]) -> None:
-        bus = self._bus = Broadcast(limit=self.limits.unread_events, merge=merge_deltas)
+    async def serve(
+        self,
+        nursery: trio.Nursery,
+        task_status: trio.TaskStatus[Session] = trio.TASK_STATUS_IGNORED,
+    ) -> None:
+        bus = self._bus = (
+            Broadcast(limit=self.limits.unread_events, merge=merge_deltas)
+            if self.agent.parent is None
+            else _Bus(self.agent.pass_up)
+        )
         try:
             async with AsyncExitStack() as stack:
                 services = await self._open_services(stack, nursery)
-                director = Director(services, self.settings, self.constraints)
+                voice = Voice(self.realtime, nursery, bus.publish)
+                director = Director(services, self.settings, self.constraints, self.agent, voice)
                 reactor = self._reactor = Reactor(director, bus.publish)
-                services.submit = reactor.submit_nowait
+                services.submit, services.turn_ended = reactor.submit_nowait, director.turn_ended
                 async with open_lone_nursery() as helpers:
                     helpers.start_soon(reactor.run_forever, name="reactor")
                     helpers.start_soon(services.writer.write_forever, name="store writer")
                     helpers.start_soon(services.writer.sync_forever, name="store sync")
-                    for record in closing_records(services.history):
+                    first = self.agent.first_records or closing_records(services.history)
+                    for count, record in enumerate(first, 1):
                         services.record(record)
+                        if count % RECORDS_PER_SLICE == 0:
+                            await trio.lowlevel.checkpoint()
+                    self.agent.sit_down(Seat(self, services, director, nursery))
+                    if isinstance(services.connection, Prewarmer) and director.active is None:
+                        helpers.start_soon(self._prewarm, services, name="prewarm")
                     task_status.started(Session(services, director, reactor))
                     await director.closing.wait()
                     await self._wind_down(services)
@@ -82,12 +123,21 @@ class Host:
 
     async def _open_services(self, stack: AsyncExitStack, nursery: trio.Nursery) -> Services:
         connection = await stack.enter_async_context(self.model.connect())
-        opening = open_toolbox(self.equipment, self.constraints, self._bus.publish, self._warn)
-        toolbox = await stack.enter_async_context(opening)
+        root = seat.services if (seat := self.agent.root.seat) else None
+        toolbox = await stack.enter_async_context(
+            open_toolbox(
+                self.equipment,
+                self.constraints,
+                self._bus.publish,
+                self._warn,
+                agent_tools(Colleagues(self.agent)) if self.has_sub_agents else [],
+                root.toolbox if root else None,
+            )
+        )
         toolbox.session_start = "startup" if self.resume is None else "resume"
         thread_id, log, history = await self._open_thread()
         stack.push_async_callback(log.aclose)
-        guardian = Guardian(self.children, history)
+        guardian = Guardian(self.children, history, root.history if root else history)
         return Services(
             thread_id=thread_id,
             limits=self.limits,
@@ -97,14 +147,16 @@ class Host:
             bus=self._bus,
             slot=TaskSlot(nursery, grace=self.limits.grace),
             connection=connection,
-            retry=self.model.retry,
-            compaction=getattr(self.model, "compaction", "local"),
+            model=self.model,
             facts_of=partial(facts_of, given=self.model_facts),
             toolbox=toolbox,
             children=self.children,
             extensions=self.extensions,
             responders=Responders(
-                approver=self.approver, answerer=self.answerer, guardian=guardian.review
+                approver=self.approver,
+                answerer=self.answerer,
+                guardian=guardian.review,
+                approved_for_session=root.responders.approved_for_session if root else set(),
             ),
         )
 
@@ -112,11 +164,24 @@ class Host:
         chars = self.limits.tool_output_chars
         if self.resume is not None:
             return self.resume, *await resume_thread(self.store, self.resume, chars)
-        thread_id = str(uuid.uuid4())
+        thread_id = self.agent.thread_id or str(uuid.uuid4())
         return thread_id, await self.store.create(thread_id), History(output_chars=chars)
+
+    async def _prewarm(self, services: Services) -> None:
+        assert isinstance(services.connection, Prewarmer)
+        facts = services.facts_of(self.settings.model)
+        prompt = Prompt(
+            thread_id=services.thread_id,
+            turn_id="",
+            settings=facts.fitted(self.settings),
+            items=services.history.for_prompt(images=facts.images),
+            tools=services.toolbox.router(self.settings).specs,
+        )
+        await services.connection.prewarm(prompt)
 
     async def _wind_down(self, services: Services) -> None:
         await services.slot.wait_idle()
+        await self.agent.wait_for_children()  # whose last mail is still to be stored
         if (bench := services.toolbox.bench) is not None:
             with trio.move_on_after(LATE_DIFF_SECONDS):
                 await bench.changes.settled()

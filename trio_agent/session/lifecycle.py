@@ -127,12 +127,13 @@ class LiveTurn:
             ending = self._wind_up(job)
             self._tell_extensions(partial(_report_ending, self._context, ending))
         self._services.record(ending)
+        stored = False
         with (
             trio.move_on_after(limits.store_wait),
             job.token.move_on_after_stop(limits.grace + ABORT_OVERRUN),
         ):
-            await writer.flush()
-        if problem := writer.problem:
+            stored = await writer.flush()
+        if not stored and (problem := writer.problem):  # or it is about mail that came since
             with job.fence.lifted():
                 self._transcript.warn(
                     f"The store is failing, so this turn is not stored yet: {problem}. "
@@ -148,12 +149,13 @@ class LiveTurn:
         self._emit(ending)
         self.events.close()
         writer.sync_soon()
-        self._afterwards()
+        self._afterwards(self.result)
 
-    def _afterwards(self) -> None:
+    def _afterwards(self, result: TurnResult) -> None:
         services = self._services
         if services.toolbox.bench is not None and self._transcript.tool_calls:
             services.toolbox.bench.changes.report_late(services.record)
+        services.turn_ended(result)
         if services.slot.latest is self.job and not services.closing.is_set():
             self._tell_extensions(lambda each: each.thread_idle(services.submit))
 

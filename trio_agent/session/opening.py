@@ -9,7 +9,9 @@ from nurseries import open_sheltered_nursery
 from ..context import BASE_INSTRUCTIONS, ContextOptions
 from ..hooks import Hook
 from ..mcp import McpServer
-from ..models import Model
+from ..models import Model, settle_provider
+from ..models.realtime import Realtime
+from ..protocol.agents import SubAgents
 from ..protocol.errors import StoreError
 from ..protocol.facts import ModelFacts
 from ..protocol.requests import Answerer, Approver
@@ -17,12 +19,14 @@ from ..protocol.settings import Constraints, Limits, Settings
 from ..store import FileStore, Store
 from ..tools import Tool, Workspace
 from ..turn import Extension
+from .agents import Agent, Tree
 from .children import Children
 from .host import Host
 from .session import Session
 from .toolbox import Equipment
 
 _THE_PROJECTS_OWN = ContextOptions()
+_FOR_MAIL_ALONE = SubAgents()
 
 
 @asynccontextmanager
@@ -38,6 +42,8 @@ async def open_session(
     mcp_servers: Iterable[McpServer] = (),
     hooks: Iterable[Hook] = (),
     extensions: Iterable[Extension] = (),
+    sub_agents: SubAgents | None = None,
+    realtime: Realtime | None = None,
     approver: Approver | None = None,
     answerer: Answerer | None = None,
     settings: Settings | None = None,
@@ -50,7 +56,8 @@ async def open_session(
     `store` defaults to `FileStore()`. With a `workspace`, the model gets the coding tools, and
     the AGENTS.md and skills that `context` leads to. `approver` decides what needs approval, and
     without one that is denied. `answerer` takes questions, elicitations and the calls of a
-    `ClientTool`.
+    `ClientTool`. With `sub_agents`, the model can start other agents. With `realtime`,
+    a spoken conversation can run beside the thread.
 
     Leaving the block, by its end, an error or a cancellation, aborts the active turn as an
     interrupt would. It then waits for the store, and for any straggler. The block's exception
@@ -64,6 +71,7 @@ async def open_session(
         approval_policy="on-request",
         approvals_reviewer="user",
     ).updated(settings or Settings())
+    initial = settle_provider(model, initial)
     constraints, limits = constraints or Constraints(), limits or Limits()
     constraints.check(initial)
     equipment = Equipment(
@@ -75,6 +83,7 @@ async def open_session(
     )
     host = Host(
         model=model,
+        realtime=realtime,
         equipment=equipment,
         children=Children(partial(open_session, model, model_facts=model_facts), equipment, limits),
         store=FileStore() if store is None else store,
@@ -86,6 +95,8 @@ async def open_session(
         constraints=constraints,
         limits=limits,
         model_facts=dict(model_facts or {}),
+        agent=Agent(Tree(sub_agents or _FOR_MAIL_ALONE)),
+        has_sub_agents=sub_agents is not None,
     )
     async with open_sheltered_nursery() as nursery:
         try:

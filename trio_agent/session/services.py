@@ -8,16 +8,18 @@ import trio
 from nurseries import Broadcast, TaskSlot
 
 from ..history import History
-from ..models import Connection, RetryPolicy
+from ..models import Connection, Model
 from ..protocol.events import Event
 from ..protocol.facts import ModelFacts
 from ..protocol.ops import Op
 from ..protocol.records import Record
-from ..protocol.settings import CompactionStrategy, Limits
+from ..protocol.settings import Limits
 from ..protocol.usage import RateLimit
 from ..store import Store, StoreWriter
 from ..turn import Extension, Responders
+from ..turn.mailbox import Mailbox
 from .children import Children
+from .result import TurnResult
 from .toolbox import Toolbox
 
 
@@ -30,14 +32,18 @@ class Services:
     writer: StoreWriter
     bus: Broadcast[Event]
     slot: TaskSlot
+    model: Model
     connection: Connection
-    retry: RetryPolicy
-    compaction: CompactionStrategy
     facts_of: Callable[[str | None], ModelFacts]
     toolbox: Toolbox
     children: Children
     extensions: tuple[Extension, ...]
     submit: Callable[[Op], str] = attrs.field(init=False)
+    turn_ended: Callable[[TurnResult], None] = attrs.field(init=False)
+    mailbox: Mailbox = attrs.field(
+        init=False,
+        default=attrs.Factory(lambda self: Mailbox(self.history, self.record), takes_self=True),
+    )
     responders: Responders
     closing: trio.Event = attrs.Factory(trio.Event)
     rate_limits: tuple[RateLimit, ...] = ()

@@ -7,9 +7,10 @@ import trio
 
 from nurseries import Subscription
 
+from ..protocol.agents import ROOT, AgentInfo, full_path
 from ..protocol.errors import NoActiveTurn
 from ..protocol.events import Event
-from ..protocol.items import Item, new_id
+from ..protocol.items import Item, Mail, new_id
 from ..protocol.ops import (
     Compact,
     Op,
@@ -25,6 +26,7 @@ from ..protocol.settings import Settings
 from ..protocol.usage import RateLimit, Usage
 from ..tasks import SessionTask
 from ..tools import Tool
+from .colleagues import Colleagues, wait_for_endings
 from .director import Director, TaskOp
 from .handle import Turn, make_input
 from .lifecycle import LiveTurn
@@ -70,6 +72,24 @@ class Session:
         """The command of each background terminal that is running, by its id."""
         bench = self._services.toolbox.bench
         return {id: each.command for id, each in bench.background.running.items()} if bench else {}
+
+    @property
+    def mailbox(self) -> tuple[Mail, ...]:
+        """The mail that no turn has taken up yet."""
+        return self._services.mailbox.waiting
+
+    @property
+    def agents(self) -> tuple[AgentInfo, ...]:
+        """The sub-agents, each before its own."""
+        return tuple(Colleagues(self._director.agent).everyone())
+
+    async def interrupt_tree(self, agent: str = ROOT) -> None:
+        """Stop the turns of an agent and of all below it, and return after their endings.
+
+        The stop is asked for even if this call is cancelled.
+        """
+        self._reactor.catch_up()
+        await wait_for_endings(self._director.agent.find(full_path(ROOT, agent)).interrupt())
 
     async def diff(self) -> str:
         """What has changed in the workspace since the latest turn began, if that ran anything.

@@ -8,7 +8,7 @@ from ..history import History, Replay
 from ..protocol.errors import InvalidInput
 from ..protocol.events import TurnStarted
 from ..protocol.items import Item
-from ..protocol.records import Record
+from ..protocol.records import AgentJoined, AgentSpawned, Record
 from ..protocol.settings import Limits
 from ..store import Store, ThreadLog
 from ..store.base import read_all
@@ -54,6 +54,8 @@ async def fork_thread(store: Store, thread_id: str, *, before_turn: str | None =
         if before_turn not in starts:
             raise InvalidInput(f"Thread {thread_id} has no turn {before_turn}.")
         del records[starts[before_turn] :]
+    # Two threads cannot share a sub-agent, and the copy is nobody's sub-agent.
+    records = [each for each in records if not isinstance(each, AgentSpawned | AgentJoined)]
     async with aclosing(await store.create(copy_id := str(uuid.uuid4()))) as log:
         await log.append(records)
         await log.sync()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
-from nurseries.processes import open_spawner
+from nurseries.processes import Spawner, open_spawner
 
 from ..context import ContextOptions, ProjectContext, Snapshot, offered
 from ..hooks import Hook, HookRunner, hooks_from
@@ -23,6 +23,8 @@ from ..turn.budget_tools import get_context_remaining, new_context
 if TYPE_CHECKING:
     from ..tools.coding import Workbench
 
+_HOOKS_OF_SUB_AGENTS = ("PreToolUse", "PermissionRequest", "PostToolUse")
+
 
 @attrs.frozen(kw_only=True)
 class Equipment:
@@ -34,7 +36,10 @@ class Equipment:
 
 
 class Toolbox:
-    def __init__(self) -> None:
+    """A sub-agent's shares the root's MCP servers, and has the root's tools as they are now."""
+
+    def __init__(self, root: "Toolbox | None") -> None:
+        self.spawner: Spawner | None = None
         self.bench: Workbench | None = None
         self.hub: McpHub | None = None
         self.hooks: HookRunner | None = None
@@ -42,27 +47,29 @@ class Toolbox:
         self.built_in: list[Tool] = []
         self.session_start: str | None = None
         self.connectors: frozenset[str] = frozenset()
-        self._own: list[Tool] = []
+        self._root = root or self
+        self._given: tuple[Tool, ...] = ()
         self._cached: tuple[object, ToolRouter] | None = None
 
     def set_tools(self, tools: Iterable[Tool]) -> None:
-        own = [*self.built_in, *tools]
-        ToolRouter(own)  # which may refuse them
-        self._own, self._cached = own, None
+        given = tuple(tools)
+        ToolRouter([*self.built_in, *given])  # which may refuse them
+        self._given = given
 
     def router(self, settings: Settings) -> ToolRouter:
         others = self.hub.tools if self.hub else ()
-        key = others, self.connectors, settings.compaction
+        key = self._root._given, others, self.connectors, settings.compaction
         if self._cached is None or self._cached[0] != key:
             if settings.compaction == "token_budget":
                 others += (get_context_remaining, new_context)
-            taken = {tool.spec.name for tool in self._own}
+            own = [*self.built_in, *self._root._given]
+            taken = {tool.spec.name for tool in own}
             shown = (
                 tool
                 for tool in others
                 if tool.spec.name not in taken and offered(tool.spec.name, self.connectors)
             )
-            self._cached = key, ToolRouter([*self._own, *shown])
+            self._cached = key, ToolRouter([*own, *shown])
         return self._cached[1]
 
     async def read_context(self, turn: TurnContext) -> Snapshot | None:
@@ -88,21 +95,34 @@ class Toolbox:
 
 @asynccontextmanager
 async def open_toolbox(
-    equipment: Equipment, constraints: Constraints, emit: Emit, warn: Callable[[str], None]
+    equipment: Equipment,
+    constraints: Constraints,
+    emit: Emit,
+    warn: Callable[[str], None],
+    agent_tools: list[Tool],
+    root: Toolbox | None,
 ) -> AsyncIterator[Toolbox]:
-    toolbox, workspace = Toolbox(), equipment.workspace
-    servers, hooks = _with_plugins(equipment, warn)
+    toolbox, workspace = Toolbox(root), equipment.workspace
+    servers, hooks = _with_plugins(equipment, warn if root is None else lambda _: None)
+    if root is not None:
+        servers, hooks = [], [hook for hook in hooks if hook.event in _HOOKS_OF_SUB_AGENTS]
+        toolbox.hub = root.hub
     async with AsyncExitStack() as stack:
         if workspace is not None or servers or hooks:
-            spawner = await stack.enter_async_context(open_spawner())
+            spawner = toolbox.spawner = (root and root.spawner) or await stack.enter_async_context(
+                open_spawner()
+            )
         if workspace is not None:
             from ..tools.coding import coding_tools, open_workbench
 
             opening = open_workbench(workspace, constraints, spawner, emit)
             toolbox.bench = await stack.enter_async_context(opening)
             toolbox.built_in = coding_tools(toolbox.bench)
+            if root is not None:  # they edit the same files
+                toolbox.bench.patching = root.require_bench().patching
             if equipment.context is not None:
                 toolbox.project = ProjectContext(workspace.path, equipment.context)
+        toolbox.built_in += agent_tools
         toolbox.set_tools(equipment.tools)
         if hooks:
             place = workspace or Workspace(Path())

@@ -36,6 +36,7 @@ class ReviewTask:
 
         its_own = Settings(
             model=self._model or settings.model,
+            provider=settings.provider,
             instructions=INSTRUCTIONS,
             reasoning_effort=settings.reasoning_effort,
         )

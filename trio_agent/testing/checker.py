@@ -26,6 +26,7 @@ from .. import (
     open_session,
 )
 from ..protocol.events import TerminalEvent
+from ..protocol.records import MailQueued
 from ..store import read_all
 from .evidence import Evidence
 from .promises import PromiseBroken, check
@@ -71,23 +72,16 @@ async def open_checked_session(
                 with suppress(SessionClosed, TurnActive):
                     await _try_the_next_turn(session, seen)
             finally:
-                seen.stops.append(seen.stop_now())
+                seen.stop_everyone()
     except (trio.Cancelled, StoreError) as error:  # noqa: ASYNC103 - raised again below
         cut_short = error
 
     if session is not None:
         with trio.fail_after(2 * CHECK_SECONDS, shield=True):  # a cancelled block is checked too
             seen.catch_up()
-            seen.history, seen.stored_history = (
-                session.history,
-                await load_history(store, session.id),
-            )
-            seen.all_items = seen.history
-            if any(isinstance(event, Compacted | RolledBack) for event in seen.events):
-                stored = [
-                    each for each in await read_all(store, session.id) if isinstance(each, Item)
-                ]
-                seen.all_items = (*stored, *(each for each in seen.history if each not in stored))
+            await _read_back(seen, store, session.id, session.history)
+            for thread_id, theirs in seen.sub_agents.items():
+                await _read_back(theirs, store, thread_id, None)
             if seen.next_turn is None:
                 options["resume"] = session.id
                 async with open_session(model, **options) as resumed:
@@ -95,6 +89,19 @@ async def open_checked_session(
         _judge(seen, allow_stragglers)
     if cut_short is not None:
         raise cut_short
+
+
+async def _read_back(
+    seen: Evidence, store: Store, thread_id: str, in_memory: tuple[Item, ...] | None
+) -> None:
+    seen.stored_history = await load_history(store, thread_id)
+    seen.all_items = seen.history = seen.stored_history if in_memory is None else in_memory
+    rewritten = any(isinstance(event, Compacted | RolledBack) for event in seen.events)
+    if rewritten or seen.submitted_mail or in_memory is None:
+        records = await read_all(store, thread_id)
+        stored = [each for each in records if isinstance(each, Item)]
+        seen.all_items = (*stored, *(each for each in seen.history if each not in stored))
+        seen.mail = {each.mail.id for each in records if isinstance(each, MailQueued)}
 
 
 async def _watch(
@@ -124,9 +131,12 @@ async def _try_the_next_turn(session: Session, seen: Evidence) -> None:
 def _judge(seen: Evidence, allow_stragglers: bool) -> None:
     from trio.testing import MockClock  # it imports pytest, which `demo` can do without
 
-    if not isinstance(trio.lowlevel.current_clock(), MockClock):
-        seen.stops.clear()
-    check(seen)
-    stragglers = [each for turn_id in seen.turns for each in seen.warnings(turn_id, "straggler")]
+    stragglers = []
+    for each in (seen, *seen.sub_agents.values()):
+        if not isinstance(trio.lowlevel.current_clock(), MockClock):
+            each.stops.clear()
+        each.next_turn = seen.next_turn
+        check(each)
+        stragglers += [said for turn in each.turns for said in each.warnings(turn, "straggler")]
     if stragglers and not allow_stragglers:
         raise PromiseBroken({6: stragglers})

@@ -9,7 +9,7 @@ import trio
 
 from nurseries import Subscription
 
-from .. import Event, Item, ItemCompleted, TurnResult, WarningEvent
+from .. import AgentEvent, Event, Item, ItemCompleted, TurnResult, WarningEvent
 from ..protocol.events import TerminalEvent
 
 
@@ -32,6 +32,9 @@ class Evidence:
     stops: list[Stop] = attrs.Factory(list)
     submitted_inputs: list[str] = attrs.Factory(list)
     """The ids of `UserInput` submissions, in order."""
+    submitted_mail: list[str] = attrs.Factory(list)
+    mail: set[str] = attrs.Factory(set)
+    """The ids of the mail that the stored thread has, delivered or not."""
     accepted_texts: Counter[str] = attrs.Factory(Counter)
     returned_calls: set[str] = attrs.Factory(set)
     """The calls whose tool returned a result in time."""
@@ -46,6 +49,8 @@ class Evidence:
     """With those that a compaction or a rollback has left to the store."""
     stored_history: tuple[Item, ...] = ()
     next_turn: TurnResult | None = None
+    sub_agents: dict[str, "Evidence"] = attrs.Factory(dict)
+    """That of each sub-agent, by its thread's id."""
     source: Subscription[Event] | None = None
 
     def catch_up(self) -> None:
@@ -59,6 +64,15 @@ class Evidence:
         self.catch_up()
         chosen = [*self.turns, *self.submitted_inputs] if turn_ids is None else turn_ids
         return Stop(trio.current_time(), frozenset(chosen).difference(self.ended_at))
+
+    def stop_everyone(self) -> None:
+        self.catch_up()
+        for each in (self, *self.sub_agents.values()):
+            each.stops.append(each.stop_now())
+
+    def about(self, turn_id: str) -> "Evidence":
+        self.catch_up()
+        return next((each for each in self.sub_agents.values() if turn_id in each.turns), self)
 
     def is_closed(self, turn_id: str, call_id: str) -> bool:
         self.catch_up()
@@ -76,6 +90,9 @@ class Evidence:
 
     def _add(self, event: Event) -> None:
         self.events.append(event)
+        if isinstance(event, AgentEvent):
+            new = Evidence(self.grace, at_work=self.at_work)
+            self.sub_agents.setdefault(event.thread_id, new)._add(event.event)
         if event.turn_id is not None:
             self.turns[event.turn_id].append(event)
         if isinstance(event, TerminalEvent):

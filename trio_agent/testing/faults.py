@@ -9,6 +9,7 @@ import trio
 
 from .. import (
     ActiveTurnNotSteerable,
+    InterAgentCommunication,
     Interrupt,
     Model,
     NoActiveTurn,
@@ -80,6 +81,7 @@ def _no_warning_log() -> Iterator[None]:
 
 
 _TOO_MANY = fails(429) + has_headers({"retry-after": "1"})
+_MAIL = InterAgentCommunication("News", author="/elsewhere", trigger_turn=True)
 _ACTIONS: dict[str, Callable[[_Target], object]] = {
     "interrupt": lambda at: at.turn.interrupt_nowait(),
     "interrupt op": lambda at: _unless_refused(at.session.submit(Interrupt())),
@@ -88,6 +90,8 @@ _ACTIONS: dict[str, Callable[[_Target], object]] = {
     "steer": lambda at: _unless_refused(at.turn.steer("A steer")),
     "steer or start": lambda at: _unless_refused(at.session.submit(UserInput("More input"))),
     "steer then interrupt": _Target.steer_then_interrupt,
+    "mail": lambda at: _unless_refused(at.session.submit(_MAIL)),
+    "interrupt tree": lambda at: at.session.interrupt_tree(),
     "stream cut": lambda at: at.model.cut_stream(),
     "stream stall": lambda at: at.model.stall_stream(),
     "429": lambda at: at.model.replies.appendleft(_TOO_MANY),

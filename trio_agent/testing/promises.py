@@ -175,7 +175,9 @@ def _lost_input(seen: Evidence) -> Iterator[str]:
     accepted = [each for each in seen.submitted_inputs if each not in refused]
     if (recorded := [message.id for message in messages if message.id in submitted]) != accepted:
         yield f"The inputs {accepted} were accepted, and history has {recorded}."
-    ids = {message.id for message in messages}
+    ids = {message.id for message in messages} | seen.mail
+    for lost in set(seen.submitted_mail) - refused - seen.mail:
+        yield f"The mail {lost} was accepted, and is not in the stored thread."
     for event in seen.events:
         if isinstance(event, TurnStarted) and event.kind == "regular" and event.turn_id not in ids:
             yield f"The input of turn {event.turn_id} is not in history."

@@ -11,6 +11,7 @@ from nurseries import open_lone_nursery
 
 from .. import (
     Event,
+    InterAgentCommunication,
     Interrupt,
     Model,
     Op,
@@ -28,6 +29,7 @@ from .. import (
 from ..models import Connection, Prompt
 from ..models.base import OnEvent
 from ..models.responses_request import item_to_wire
+from ..protocol.agents import ROOT
 from .evidence import Evidence
 from .strict import request_problems
 
@@ -72,8 +74,9 @@ class _ToolSpy(_Spy):
         with self._at_work(context.turn_id, f"tool {self.spec.name}"):
             result = await self._real.call(arguments, context)
         gave_up = isinstance(result, ToolResult) and result.status == "interrupted"
-        if not (gave_up or self._seen.is_closed(context.turn_id, context.call_id)):
-            self._seen.returned_calls.add(context.call_id)
+        seen = self._seen.about(context.turn_id)
+        if not (gave_up or seen.is_closed(context.turn_id, context.call_id)):
+            seen.returned_calls.add(context.call_id)
         return result
 
 
@@ -133,7 +136,14 @@ class _SessionSpy(_Spy):
             self._seen.submitted_inputs.append(submission_id)
         elif isinstance(op, Interrupt | Shutdown):
             self._seen.stops.append(attrs.evolve(stop, submission_id=submission_id))
+        elif isinstance(op, InterAgentCommunication) and op.recipient == ROOT:
+            self._seen.submitted_mail.append(submission_id)
         return submission_id
+
+    async def interrupt_tree(self, agent: str = ROOT) -> None:
+        if agent == ROOT:
+            self._seen.stop_everyone()
+        await self._real.interrupt_tree(agent)
 
     def set_tools(self, tools: Iterable[Tool]) -> None:
         self._real.set_tools(spy_on_tools(tools, self._seen))

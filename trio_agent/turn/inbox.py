@@ -6,19 +6,25 @@ import attrs
 
 from ..protocol.errors import LimitReached
 from ..protocol.items import UserMessage
+from .mailbox import Mailbox
 from .transcript import Transcript
 
 
 class Inbox:
     """A message leaves only as it is recorded, so no cancellation can lose one."""
 
-    def __init__(self, transcript: Transcript, limit: int) -> None:
+    def __init__(self, transcript: Transcript, mailbox: Mailbox, limit: int) -> None:
+        self._mailbox = mailbox
         self._transcript = transcript
         self._limit = limit
         self._messages: deque[tuple[UserMessage, str | None]] = deque()
 
     @property
     def pending(self) -> bool:
+        return self.has_input or (self._transcript.takes_mail and len(self._mailbox) > 0)
+
+    @property
+    def has_input(self) -> bool:
         return bool(self._messages)
 
     @property
@@ -30,6 +36,10 @@ class Inbox:
         if len(self._messages) >= self._limit:
             raise LimitReached(f"{self._limit} inputs are waiting already (Limits.pending_inputs).")
         self._messages.append((message, problem))
+        self._mailbox.wake()
+
+    def admit_mail(self) -> bool:
+        return self._mailbox.deliver(self._transcript)
 
     def admit_first(self, *, withheld: bool = False) -> str | None:
         if not self._messages:  # the turn has ended, and the caller is a straggler

@@ -64,10 +64,15 @@ class Intake:
         return accepted
 
     async def _admit_one(self) -> bool:
+        if not self._inbox.has_input:
+            return self._inbox.admit_mail()
         text, transcript = self._inbox.first_text, self._transcript
         outcome = await self._hooks.run("UserPromptSubmit", prompt=text)
-        problem = self._inbox.admit_first(withheld=outcome.blocked or outcome.stop)
-        if outcome.blocked or outcome.stop:
+        withheld = outcome.blocked or outcome.stop
+        if not (withheld or self._token.requested):
+            self._inbox.admit_mail()  # first, so that the user has the last word
+        problem = self._inbox.admit_first(withheld=withheld)
+        if withheld:
             if not self._token.requested:
                 transcript.warn(" ".join(("A hook blocked this input.", *outcome.reasons)))
             return False

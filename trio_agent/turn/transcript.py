@@ -22,6 +22,7 @@ from ..protocol.events import (
 )
 from ..protocol.items import (
     AgentMessage,
+    Mail,
     Notice,
     Reasoning,
     ShellCommand,
@@ -76,6 +77,9 @@ class Transcript:
         self.usage = Usage()
         self.messages = 0
         self.tool_calls = 0
+        self.takes_mail = True
+        """False after a final answer, which leaves mail to the next turn."""
+        self._step_has_calls = False
         self._record = record
         self._drafts: list[Draft] = []
         self._calls: dict[str, tuple[ToolCall, Callable[[], str]]] = {}
@@ -88,7 +92,7 @@ class Transcript:
         turn_id = self.turn_id
         self.emit(WarningEvent(submission_id=turn_id, turn_id=turn_id, message=message, code=code))
 
-    def add(self, item: UserMessage | AgentMessage | Notice) -> None:
+    def add(self, item: UserMessage | AgentMessage | Mail | Notice) -> None:
         """Record an item that is whole already."""
         if isinstance(item, Notice):
             self._record(item)
@@ -152,7 +156,7 @@ class Transcript:
 
     def begin_call(self, call: ToolCall, output_so_far: Callable[[], str]) -> None:
         self._calls[call.id] = call, output_so_far
-        self._step_has_items = True
+        self._step_has_items = self._step_has_calls = True
         self.tool_calls += 1
         self._record(call)
         self.emit(ItemStarted(turn_id=self.turn_id, item=call))
@@ -212,7 +216,8 @@ class Transcript:
         for call_id in list(self._calls):
             self.finish_call(call_id, None)
         if self._step_has_items:
-            self._step_has_items = False
+            self.takes_mail |= self._step_has_calls
+            self._step_has_items = self._step_has_calls = False
             self._record(StepEnded())
 
     def _show(self, draft: Draft, text: str) -> None:
@@ -221,7 +226,7 @@ class Transcript:
                 TextDelta(turn_id=self.turn_id, item_id=draft.item.id, text=well_formed(text))
             )
 
-    def _complete(self, item: UserMessage | ShellCommand | Streamed) -> None:
+    def _complete(self, item: UserMessage | Mail | ShellCommand | Streamed) -> None:
         self._record(item)
         if isinstance(item, AgentMessage):
             text, citations = split_citations(item.text)
@@ -230,8 +235,11 @@ class Transcript:
         if isinstance(item, AgentMessage) and item.text:
             self.last_message = item.text
             self.messages += 1
+            self.takes_mail = item.partial or item.phase == "commentary"
             if not (item.partial or (self._answer_is_final and item.phase == "commentary")):
                 self.answer, self._answer_is_final = item.text, item.phase == "final_answer"
         elif isinstance(item, UserMessage) and not item.withheld:
-            self.answer, self._answer_is_final = None, False
+            self.answer, self._answer_is_final, self.takes_mail = None, False, True
+        elif isinstance(item, Reasoning):
+            self.takes_mail = True
         self.emit(ItemCompleted(turn_id=self.turn_id, item=item))
