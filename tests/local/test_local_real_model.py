@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from trio_agent import MemoryStore, ModelFacts, Responses, Settings, ToolCall, open_session, tool
-from trio_agent.local import DEFAULT_MODEL, LocalModelError, open_local_server
+from trio_agent.local import DEFAULT_MODEL, LocalModelError, LocalServer, open_local_server
 
 pytestmark = pytest.mark.real_model
 
@@ -63,6 +63,19 @@ async def test_the_default_model_uses_a_tool_before_and_after_an_interrupt():
     assert "7006652" in before.text
     assert story.status == "interrupted"
     assert "24642" in after.text
+
+
+@pytest.mark.parametrize("client", [LocalServer.client, LocalServer.chat_client])
+async def test_a_turn_calls_a_tool_through_either_api(client):
+    async with (
+        open_local_server(cache=CACHE) as server,
+        open_session(client(server), tools=[multiply], store=MemoryStore()) as session,
+    ):
+        result = await session.run("What is 1234 times 5678?")
+
+    assert calls(session) == [{"a": 1234, "b": 5678}]
+    assert "7006652" in result.text
+    assert result.usage.input_tokens > result.usage.output_tokens > 0
 
 
 async def test_the_default_model_passes_on_a_dictated_command_and_its_output():

@@ -16,7 +16,7 @@ from nurseries import open_lone_nursery
 from nurseries.groups import lone
 from nurseries.processes import ProcessTree, open_spawner
 
-from ..models import Responses
+from ..models import Chat, Responses
 from ..protocol.facts import ModelFacts
 from .errors import LocalModelError
 from .locations import DEFAULT_MODEL, Weights, locate_program, locate_weights
@@ -43,6 +43,10 @@ class LocalServer:
         return Responses(
             self.model, base_url=self.base_url, api_key=self.api_key, chat_response_format=True
         )
+
+    def chat_client(self) -> Chat:
+        """The same model, through Chat Completions."""
+        return Chat(self.model, base_url=self.base_url, api_key=self.api_key)
 
 
 @asynccontextmanager

@@ -1,6 +1,6 @@
 """What the turn loop needs from a model, whatever its wire format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -18,7 +18,7 @@ class Prompt:
     thread_id: str
     turn_id: str
     settings: Settings
-    items: tuple[Item, ...]
+    items: Sequence[Item]
     tools: tuple[ToolSpec, ...] = ()
     output_schema: Mapping[str, Any] | None = None
     strict_output: bool = True
@@ -63,6 +63,18 @@ class UsageReported:
 
 
 @attrs.frozen
+class ReasoningCounted:
+    """The server's token counts include the reasoning of earlier turns."""
+
+
+@attrs.frozen
+class Warned:
+    """The request goes on, in a way that the user should know about."""
+
+    message: str
+
+
+@attrs.frozen
 class Completed:
     response_id: str = ""
     end_turn: bool = True
@@ -76,6 +88,8 @@ ModelEvent = (
     | ItemDone
     | RateLimitsReported
     | UsageReported
+    | ReasoningCounted
+    | Warned
     | Completed
 )
 OnEvent = Callable[[ModelEvent], None]

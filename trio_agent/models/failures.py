@@ -17,6 +17,11 @@ from ..protocol.errors import (
 from ..protocol.text import shorten
 from .headers import duration, retry_after
 
+
+class SocketUnavailable(BadRequest):
+    """The server or the proxy offers no WebSocket here. Plain HTTP may still work."""
+
+
 _BY_CODE: dict[str, type[ModelError]] = {
     "context_length_exceeded": ContextWindowExceeded,
     "exceed_context_size_error": ContextWindowExceeded,  # llama.cpp

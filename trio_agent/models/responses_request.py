@@ -1,10 +1,9 @@
 """A prompt as the body of a Responses request."""
 
-import re
-from typing import Any, assert_never
+from collections.abc import Sequence
+from typing import assert_never
 
 import orjson
-import trio
 
 from ..protocol.items import (
     AgentMessage,
@@ -21,12 +20,11 @@ from ..protocol.items import (
 from ..protocol.text import well_formed
 from ..protocol.tool_spec import ToolSpec
 from .base import Prompt
+from .encoding import Json, as_object, given, output_format, takes_freeform_tools, user_text
+from .origins import unlabelled
+from .snapshot import Cursor
 
-Json = dict[str, Any]
-
-ITEMS_PER_SLICE = 250
 _COMPACT_OPTIONS = ("model", "instructions")
-_TAKES_FREEFORM_TOOLS = re.compile(r"gpt-[5-9]")  # other servers refuse them
 
 
 class RequestEncoder:
@@ -34,34 +32,51 @@ class RequestEncoder:
 
     def __init__(self, *, chat_response_format: bool = False) -> None:
         self._chat_response_format = chat_response_format
-        self._items: tuple[Item, ...] = ()
+        self._cursor = Cursor()
         self._encoded = bytearray()
         self.plain_models: set[str | None] = set()
         """The models that must not be asked for encrypted reasoning."""
 
     async def encode(self, prompt: Prompt, *, for_compact_endpoint: bool = False) -> bytes:
-        """Checkpoints only between slices of a long backlog, such as a resumed thread."""
-        if prompt.items[: len(self._items)] != self._items:
-            self._items, self._encoded = (), bytearray()
-        while fresh := prompt.items[len(self._items) : len(self._items) + ITEMS_PER_SLICE]:
-            encoded = orjson.dumps([item_to_wire(item) for item in fresh])[1:-1]
-            self._encoded += b"," + encoded if self._items else encoded
-            self._items += fresh
-            if len(fresh) == ITEMS_PER_SLICE:
-                await trio.lowlevel.checkpoint()
+        if not for_compact_endpoint:
+            return await self.whole(self.options(prompt), {}, prompt)
+        options = options_to_wire(prompt)
+        kept = {key: options[key] for key in _COMPACT_OPTIONS if key in options}
+        return await self.whole(orjson.dumps(kept), {}, prompt)
+
+    def options(self, prompt: Prompt) -> bytes:
+        """Everything but the input, as a JSON object."""
         options = options_to_wire(prompt)
         if prompt.settings.model not in self.plain_models:
             options["include"] = ["reasoning.encrypted_content"]
-        if self._chat_response_format and "text" in options:
-            options["response_format"] = {
-                "type": "json_schema",
-                "json_schema": options["text"]["format"],
-            }
-        if for_compact_endpoint:
-            options = {key: options[key] for key in _COMPACT_OPTIONS if key in options}
-        head = orjson.dumps(options, default=dict)[:-1]
+        if self._chat_response_format and prompt.output_schema is not None:
+            form = output_format(prompt)
+            options["response_format"] = {"type": "json_schema", "json_schema": form}
+        return orjson.dumps(options, default=dict)
+
+    async def whole(self, options: bytes, fields: Json, prompt: Prompt) -> bytes:
+        if not self._cursor.is_in(prompt.items):
+            self._cursor, self._encoded = Cursor(), bytearray()
+        cursor, encoded = self._cursor, self._encoded
+
+        def take(items: Sequence[Item]) -> None:
+            encoded.extend(b"," * bool(encoded) + _encode(items))
+
+        await cursor.advance(prompt.items, take)
         trigger = b',{"type":"compaction_trigger"}' if prompt.compaction_trigger else b""
-        return b"".join((head, b',"input":[', self._encoded, trigger, b"]}"))
+        return _body(options, fields, encoded, trigger)
+
+    def increment(self, options: bytes, fields: Json, items: Sequence[Item]) -> bytes:
+        return _body(options, fields, _encode(items))
+
+
+def _encode(items: Sequence[Item]) -> bytes:
+    return orjson.dumps([item_to_wire(item) for item in items])[1:-1]
+
+
+def _body(options: bytes, fields: Json, *items: bytes | bytearray) -> bytes:
+    more = b"," + orjson.dumps(fields)[1:-1] if fields else b""
+    return b"".join((options[:-1], more, b',"input":[', *items, b"]}"))
 
 
 def options_to_wire(prompt: Prompt) -> Json:
@@ -77,13 +92,12 @@ def options_to_wire(prompt: Prompt) -> Json:
     if prompt.tools:
         body["tool_choice"] = "auto"
         body["parallel_tool_calls"] = settings.parallel_tool_calls is not False
-        freeform = bool(_TAKES_FREEFORM_TOOLS.match(settings.model or ""))
+        freeform = takes_freeform_tools(settings.model)
         body["tools"] = [_tool_to_wire(tool, freeform) for tool in prompt.tools]
-    if reasoning := _given(effort=settings.reasoning_effort, summary=settings.reasoning_summary):
+    if reasoning := given(effort=settings.reasoning_effort, summary=settings.reasoning_summary):
         body["reasoning"] = reasoning
-    if (schema := prompt.output_schema) is not None:
-        form = {"type": "json_schema", "name": "output", "strict": prompt.strict_output}
-        body["text"] = {"format": form | {"schema": schema}}
+    if prompt.output_schema is not None:
+        body["text"] = {"format": {"type": "json_schema", **output_format(prompt)}}
     return body
 
 
@@ -101,39 +115,30 @@ def item_to_wire(item: Item) -> Json:
     match item:
         case UserMessage():
             return {"type": "message", "role": "user", "content": _with_images(item)}
-        case Notice():
-            return _message("user", "input_text", item.text)
-        case Mail():
-            return _message("user", "input_text", item.for_the_model)
+        case Notice() | Mail() | ShellCommand():
+            return _message("user", "input_text", user_text(item))
         case Compaction():
-            return {"type": "compaction", "encrypted_content": item.encrypted_content}
+            return {"type": "compaction", "encrypted_content": unlabelled(item.encrypted_content)}
         case AgentMessage():
-            return _message("assistant", "output_text", item.text) | _given(phase=item.phase)
+            return _message("assistant", "output_text", item.text) | given(phase=item.phase)
         case Reasoning():
             return {
                 "type": "reasoning",
                 "summary": [{"type": "summary_text", "text": text} for text in item.summary],
-                **_given(
+                **given(
                     content=[{"type": "reasoning_text", "text": text} for text in item.content],
-                    encrypted_content=item.encrypted_content,
+                    encrypted_content=unlabelled(item.encrypted_content),
                 ),
             }
         case ToolCall():
             call = {"call_id": item.id, "name": item.name}
             if item.freeform:
                 return {"type": "custom_tool_call", **call, "input": item.arguments}
-            return {"type": "function_call", **call, "arguments": _as_object(item.arguments)}
+            return {"type": "function_call", **call, "arguments": as_object(item.arguments)}
         case ToolOutput():
             kind = "custom_tool_call_output" if item.freeform else "function_call_output"
             output = _with_images(item) if item.images else item.text
             return {"type": kind, "call_id": item.call_id, "output": output}
-        case ShellCommand():
-            ending = "Stopped early" if item.exit_code is None else f"Exit code: {item.exit_code}"
-            text = (
-                f"<user_shell_command>\n<command>\n{item.command}\n</command>\n"
-                f"<result>\n{ending}\nOutput:\n{item.output}\n</result>\n</user_shell_command>"
-            )
-            return _message("user", "input_text", text)
         case _:
             assert_never(item)
 
@@ -145,17 +150,3 @@ def _with_images(item: UserMessage | ToolOutput) -> list[Json]:
 
 def _message(role: str, part_type: str, text: str) -> Json:
     return {"type": "message", "role": role, "content": [{"type": part_type, "text": text}]}
-
-
-def _given(**fields: object) -> Json:
-    return {name: value for name, value in fields.items() if value}
-
-
-def _as_object(arguments: str) -> str:
-    """Servers that render a chat template parse old arguments, and refuse broken ones for ever."""
-    try:
-        if isinstance(orjson.loads(arguments), dict):
-            return arguments
-    except orjson.JSONDecodeError:
-        pass
-    return orjson.dumps(_given(invalid_arguments=arguments.strip())).decode()

@@ -14,11 +14,18 @@ from wsproto.utilities import LocalProtocolError
 
 from nurseries import open_lone_nursery
 
-from ..protocol.errors import BadRequest, LimitReached, ModelError, StreamFailed, explain
+from ..protocol.errors import (
+    AgentError,
+    BadRequest,
+    LimitReached,
+    ModelError,
+    StreamFailed,
+    explain,
+)
 from .endpoint import Endpoint
-from .failures import classify_http
+from .failures import SocketUnavailable, classify_http
 from .sse import MAX_EVENT_BYTES
-from .tunnel import MAX_HANDSHAKE_BYTES, SocketUnavailable, open_route
+from .tunnel import MAX_HANDSHAKE_BYTES, open_route
 
 __all__ = ["Socket", "SocketUnavailable", "open_socket"]
 
@@ -29,6 +36,7 @@ RECEIVE_BYTES = 64 * 2**10
 
 _ONLY_FOR_POST = ("accept", "accept-encoding", "content-type", "host")
 _MESSAGE_TOO_BIG = 1009
+_NO_UPGRADE = "The server gave no proper answer to the upgrade"
 
 
 @asynccontextmanager
@@ -115,13 +123,15 @@ class Socket:
             with self._endpoint.redacting():
                 raise self._why_closed(self._peer.closed) from None
 
-    def _why_closed(self, why: trio_websocket.CloseReason | None) -> ModelError:
-        if why and why.code == _MESSAGE_TOO_BIG and "Exceeded maximum" in (why.reason or ""):
+    def _why_closed(self, why: trio_websocket.CloseReason | None) -> AgentError:
+        if why and why.code == _MESSAGE_TOO_BIG and str(MAX_EVENT_BYTES) in (why.reason or ""):
             return LimitReached(f"The server sent an event of over {MAX_EVENT_BYTES >> 20} MiB.")
         detail = f": {why.reason or why.name} ({why.code})" if why else ""
         return StreamFailed(f"The WebSocket to {self._endpoint.shown_url} closed{detail}.")
 
-    async def _hold(self, headers: Mapping[str, str], task_status: trio.TaskStatus[None]) -> None:
+    async def _hold(  # noqa: ASYNC114 - only `open` starts it
+        self, headers: Mapping[str, str], task_status: trio.TaskStatus[None]
+    ) -> None:
         try:
             async with open_route(self._endpoint) as (stream, tcp):
                 self._line = _Line(stream, tcp)
@@ -130,9 +140,11 @@ class Socket:
                         await self._upgrade(reader, self._line, headers)
                         task_status.started()
         except Exception as error:
-            if self._peer is None:
-                raise self._why_refused(error) from error
-            # Once it is open, whoever uses the socket next finds it closed.
+            if self._peer is not None:
+                return  # whoever uses the socket next finds it closed
+            if isinstance(error, ModelError):
+                raise
+            raise self._why_refused(error) from error
         finally:
             self._life.cancel()
 
@@ -159,8 +171,6 @@ class Socket:
         self.headers = _as_text(self._peer.handshake_headers)
 
     def _why_refused(self, error: Exception) -> ModelError:
-        if isinstance(error, ModelError):
-            return type(error)(error.message)
         if not isinstance(error, trio_websocket.ConnectionRejected):
             return self._endpoint.cannot_connect(error)
         refusal = classify_http(error.status_code, _as_text(error.headers), error.body or b"")
@@ -174,10 +184,7 @@ class _Line(trio.abc.Stream):
         self._stream = stream
         self._tcp = tcp
         self._head = b""
-
-    @property
-    def _upgraded(self) -> bool:
-        return self._head.startswith(b"HTTP/1.1 101") and b"\r\n\r\n" in self._head
+        self._upgraded = False
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         await self._stream.send_all(data)
@@ -193,12 +200,15 @@ class _Line(trio.abc.Stream):
         except trio.BrokenResourceError:
             data = b""
         if not data or len(self._head) > MAX_HANDSHAKE_BYTES:
-            raise ConnectionError("The server gave no proper answer to the upgrade")
+            raise ConnectionError(_NO_UPGRADE)
         self._head += data
+        self._upgraded = self._head.startswith(b"HTTP/1.1 101") and b"\r\n\r\n" in self._head
         return data
 
     async def aclose(self) -> None:
         self.close()
+        if not self._upgraded:
+            raise ConnectionError(_NO_UPGRADE)
         await trio.lowlevel.checkpoint()
 
     def close(self) -> None:

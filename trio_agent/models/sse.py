@@ -39,6 +39,8 @@ class SseDecoder:
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:].removeprefix(b" "))
+            elif line.startswith(b"error:"):  # a field of llama.cpp's own
+                self._data.append(b'{"error":%b}' % line[6:])
             elif not line:
                 self._unfinished_bytes = 0
                 if data := b"\n".join(self._data):

@@ -7,15 +7,12 @@ import h11
 import httpx
 import trio
 
-from ..protocol.errors import BadRequest, StreamFailed
+from ..protocol.errors import StreamFailed
 from .endpoint import Endpoint, basic_login
+from .failures import SocketUnavailable
 
 MAX_HANDSHAKE_BYTES = 64 * 2**10
 _PORTS = {"http": 80, "https": 443}
-
-
-class SocketUnavailable(BadRequest):
-    """The server or the proxy offers no WebSocket here. Plain HTTP may still work."""
 
 
 @asynccontextmanager

@@ -45,6 +45,8 @@ class Settings:
     """Choices that can change between turns. `None` leaves a choice as it is."""
 
     model: str | None = attrs.field(default=None, validator=_optional_text)
+    provider: str | None = attrs.field(default=None, validator=_optional_text)
+    """A name in `Providers`. Changed without `model`, it brings its own model along."""
     instructions: str | None = attrs.field(default=None, validator=_optional_text)
     reasoning_effort: str | None = attrs.field(default=None, validator=_optional_text)
     reasoning_summary: str | None = attrs.field(default=None, validator=_optional_text)
@@ -69,6 +71,8 @@ class Settings:
 
     def updated(self, changes: "Settings") -> "Settings":
         chosen = attrs.asdict(changes, recurse=False, filter=lambda _, value: value is not None)
+        if changes.provider not in (None, self.provider):
+            chosen.setdefault("model", None)  # one provider's names mean nothing to another
         return attrs.evolve(self, **chosen)
 
 
@@ -89,6 +93,7 @@ class Constraints:
     """The values that each setting may take for the session's life. `None` allows any."""
 
     model: frozenset[str] | None = attrs.field(default=None, converter=_choices)
+    provider: frozenset[str] | None = attrs.field(default=None, converter=_choices)
     reasoning_effort: frozenset[str] | None = attrs.field(default=None, converter=_choices)
     sandbox_mode: frozenset[str] | None = attrs.field(default=None, converter=_choices)
     approval_policy: frozenset[str] | None = attrs.field(default=None, converter=_choices)

@@ -10,7 +10,8 @@ import trio
 from ..models import Connection, ModelEvent, Prompt, RetryPolicy
 from ..models.base import OnEvent
 from ..models.failures import classify_http
-from ..models.responses import SseReader
+from ..models.readers import SseReader
+from ..models.responses_events import ResponseDecoder
 from ..models.responses_request import RequestEncoder
 from ..protocol.errors import StreamFailed
 from .replies import Dropped, Piece, Reply, Wait, drop, fails, says
@@ -84,7 +85,8 @@ class ScriptedModel:
         if problems := " ".join(request_problems(request)):
             self.refusals.append(problems)
             return fails(400, problems)
-        if request.get("instructions") == PROBE:
+        system = request["messages"][0].get("content") if "messages" in request else None
+        if request.get("instructions", system) == PROBE:
             return _PROBE_REPLY
         scripted = self.replies.popleft() if self.replies else self.then
         if scripted is None:
@@ -114,7 +116,7 @@ class _InProcess:
             events += 1
             on_event(event)
 
-        reader = SseReader(count, {})
+        reader = SseReader(ResponseDecoder(count), count)
         if reply.status == 200:
             reader.start(reply.headers)
         for piece in pieces:

@@ -1,20 +1,27 @@
-"""The rules by which the strictest Responses servers refuse a request."""
+"""The rules by which the strictest servers refuse a request."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-import orjson
-
+from ..models.encoding import is_object
 from .wire import Json
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = tuple(f"{kind}_output" for kind in _CALLS)
+_MAY_FOLLOW = {
+    "start": ("user",),
+    "user": ("assistant", "end"),
+    "assistant": ("user", "tool"),
+    "tool": ("tool", "assistant", "end"),
+}
 
 
 def request_problems(request: Json) -> list[str]:
     """Why a strict server would answer 400 to this request body. Empty if it would not."""
+    if "messages" in request:
+        return _chat_problems(request)
     items = request.get("input")
     if not items:
         return ["The input is empty."]
@@ -27,6 +34,33 @@ def request_problems(request: Json) -> list[str]:
         *_reasoning_problems(items),
         *(problem for item in items for problem in _item_problems(item)),
     ]
+
+
+def _chat_problems(request: Json) -> list[str]:
+    """Those of the same thread as a Responses request, and those of its order."""
+    messages = request["messages"]
+    messages = messages[1:] if messages and messages[0].get("role") == "system" else messages
+    roles = ["start", *(message.get("role") for message in messages), "end"]
+    items = [item for message in messages for item in _as_items(message)]
+    tools = [tool.get("function", {}) for tool in request.get("tools") or ()]
+    return [
+        *(
+            f"Roles must alternate, and {after} follows {before}."
+            for before, after in pairwise(roles)
+            if after not in _MAY_FOLLOW.get(before, ())
+        ),
+        *request_problems({"input": items, "tools": tools}),
+    ]
+
+
+def _as_items(message: Json) -> Iterator[Json]:
+    calls = message.get("tool_calls") or ()
+    if message.get("role") == "tool":
+        yield {"type": "function_call_output", "call_id": message.get("tool_call_id")}
+    elif message.get("content") or not calls:
+        yield message
+    for call in calls:
+        yield {**call.get("function", {}), "type": "function_call", "call_id": call.get("id", "")}
 
 
 def _pairing_problems(items: Sequence[Json]) -> Iterator[str]:
@@ -66,7 +100,7 @@ def _item_problems(item: Json) -> Iterator[str]:
             yield f"{item.get('call_id')!r} is not a valid call id."
         if not _NAME.fullmatch(item.get("name", "")):
             yield f"{item.get('name')!r} is not a valid name for a call."
-        if kind == "function_call" and not _is_object(item.get("arguments", "")):
+        if kind == "function_call" and not is_object(item.get("arguments", "")):
             yield f"The arguments of {item.get('call_id')!r} are not a JSON object."
     elif kind == "message":
         content = item.get("content")
@@ -76,10 +110,3 @@ def _item_problems(item: Json) -> Iterator[str]:
 
 def _is_filled(part: Json) -> bool:
     return part.get("text") != ""
-
-
-def _is_object(text: str) -> bool:
-    try:
-        return isinstance(orjson.loads(text), dict)
-    except orjson.JSONDecodeError:
-        return False

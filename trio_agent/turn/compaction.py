@@ -1,6 +1,6 @@
 """When a thread is compacted, and what it becomes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import attrs
@@ -9,12 +9,15 @@ from nurseries import StopToken
 
 from ..context import CONTEXT_KINDS
 from ..history import SUMMARY, History, choose_kept, estimate
-from ..protocol.errors import BadRequest, LimitReached
+from ..models import Prompt
+from ..models.routing import Author, Route
+from ..protocol.errors import BadRequest, LimitReached, ModelError
 from ..protocol.events import Compacted, CompactionStarted
 from ..protocol.facts import ModelFacts
-from ..protocol.items import Notice
-from ..protocol.settings import CompactionStrategy
+from ..protocol.items import Item, Notice
+from ..protocol.settings import CompactionStrategy, Settings
 from .hooks import TurnHooks
+from .sampler import items_to_send
 from .step import Step, Steps, TurnContext
 from .summaries import Summariser, Summary
 from .transcript import Transcript
@@ -52,15 +55,30 @@ class Compactor:
         previous, facts = self._history.last_model, self._turn.facts
         hashes = {self._facts_of(previous).compaction_hash, facts.compaction_hash}
         unreadable = previous is not None and len(hashes - {None}) == 2
-        if self._is_full() or unreadable:
+        if author := await self._author():
+            await self._take_over_from(author)
+        elif self._is_full() or unreadable:
+            by = Settings(model=previous or None)
             try:
-                await self.compact("auto", mid_turn=False, model=previous, in_plain_text=unreadable)
+                await self.compact("auto", mid_turn=False, by=by, in_plain_text=unreadable)
             except BadRequest as error:
                 if previous in (None, self._turn.settings.model):
                     raise
                 self._transcript.warn(f"{previous} cannot compact the thread. {error}")
                 await self.compact("auto", mid_turn=False)
         self._keep_the_budget()
+
+    async def _take_over_from(self, author: Author) -> None:
+        """The user may have left that provider because it is down, so the turn goes on anyway."""
+        if not (author.sealed or self._is_full()):
+            return
+        try:
+            await self.compact("auto", mid_turn=False, by=author.settings, in_plain_text=True)
+            return
+        except ModelError as error:
+            self._transcript.warn(f"{author.settings.provider} cannot compact the thread. {error}")
+        if self._is_full():
+            await self.compact("auto", mid_turn=False)
 
     async def before_a_follow_up(self) -> None:
         if self._is_full() or NEW_CONTEXT in self._turn.data:
@@ -85,16 +103,18 @@ class Compactor:
         trigger: Literal["manual", "auto"],
         *,
         mid_turn: bool,
-        model: str | None = None,
+        by: Settings | None = None,
         overflowed: bool = False,
         in_plain_text: bool = False,
     ) -> bool:
         """Return whether the thread has shrunk."""
         history, turn_id = self._history, self._turn.turn_id
-        strategy = self._turn.settings.compaction or self._default_strategy
+        if trigger == "manual" and (author := await self._author()) and author.sealed:
+            by, in_plain_text = author.settings, True
+        settings = self._turn.settings.updated(by or Settings())
+        strategy = settings.compaction or self._route(settings).compaction(self._default_strategy)
         if in_plain_text and strategy != "token_budget":
             strategy = "local"
-        model = model or self._turn.settings.model
         room = history.tokens if overflowed else self._turn.facts.token_limit
         budget = KEPT_REQUEST_TOKENS if room is None else min(KEPT_REQUEST_TOKENS, room // 4)
         budget = 0 if strategy == "token_budget" else budget
@@ -105,9 +125,15 @@ class Compactor:
         with self._token.move_on_at_stop():
             if not self._token.requested:
                 self._transcript.emit(CompactionStarted(turn_id=turn_id, trigger=trigger))
-                summary = await self._summary(self._steps.snapshot(), strategy, model, overflowed)
+                summary = await self._summary(
+                    self._steps.snapshot(), strategy, settings, overflowed
+                )
                 done = Compacted(
-                    turn_id=turn_id, kept=kept, added=summary, tokens=history.tokens, model=model
+                    turn_id=turn_id,
+                    kept=kept,
+                    added=summary,
+                    tokens=history.tokens,
+                    model=settings.model,
                 )
                 self._transcript.announce(done)
                 self._compacted_at = history.responses if mid_turn else None
@@ -115,13 +141,12 @@ class Compactor:
         return True
 
     async def _summary(
-        self, step: Step, strategy: CompactionStrategy, model: str | None, overflowed: bool
+        self, step: Step, strategy: CompactionStrategy, settings: Settings, overflowed: bool
     ) -> Summary:
         if strategy == "token_budget":
             notes = self._turn.data.pop(NEW_CONTEXT, "") or "You left no notes."
             text = f"<context_window>\nThis is a new one. Your notes:\n{notes}\n</context_window>"
             return (Notice(kind=SUMMARY, text=text),)
-        settings = attrs.evolve(step.turn.settings, model=model)
         facts = self._facts_of(settings.model)
         items = self._history.for_prompt(images=facts.images)
         prompt = attrs.evolve(step.prompt(items), settings=settings, output_schema=None)
@@ -130,6 +155,16 @@ class Compactor:
         share = min(1, limit / max(self._history.tokens, 1)) if limit else 1
         budget = int(size * (min(share, 0.9) if overflowed else share))
         return await self._summariser.summarise(prompt, strategy, budget)
+
+    async def _author(self) -> Author | None:
+        items = items_to_send(self._history, images=self._turn.facts.images)
+        return await self._route(self._turn.settings, items).author(self._history.last_model)
+
+    def _route(self, settings: Settings, items: Sequence[Item] = ()) -> Route:
+        turn = self._turn
+        return self._summariser.route(
+            Prompt(thread_id=turn.thread_id, turn_id=turn.turn_id, settings=settings, items=items)
+        )
 
     def _is_full(self) -> bool:
         limit = self._turn.facts.token_limit

@@ -11,8 +11,10 @@ from ..models import (
     ModelEvent,
     RateLimitsReported,
     ReasoningChunk,
+    ReasoningCounted,
     TextChunk,
     UsageReported,
+    Warned,
 )
 from ..protocol.events import RateLimitsUpdated, RawResponseCompleted, ReasoningDelta, TokenCount
 from ..protocol.items import AgentMessage, Compaction, Reasoning, ToolCall
@@ -34,6 +36,7 @@ class Response:
         self._earlier_messages = transcript.messages
         self.completed = False
         self.needs_follow_up = False
+        self.reasoning_counted = False
 
     def on_event(self, event: ModelEvent) -> None:
         transcript = self._transcript
@@ -62,6 +65,10 @@ class Response:
             case UsageReported(usage):
                 transcript.add_usage(usage)
                 transcript.emit(TokenCount(turn_id=turn_id, last=usage, total=self._history.usage))
+            case ReasoningCounted():
+                self.reasoning_counted = True
+            case Warned(message):
+                transcript.warn(message)
             case Completed(response_id, end_turn):
                 for draft in self._drafts.values():
                     transcript.finish(draft)

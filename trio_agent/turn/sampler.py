@@ -1,6 +1,6 @@
 """One step: a request, its retries and its tool calls."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import attrs
@@ -9,7 +9,9 @@ from nurseries import StopToken, open_lone_nursery
 
 from ..history import IMAGES_DROPPED, STREAM_CUT, History
 from ..models import Connection, RetryPolicy
+from ..models.routing import Route
 from ..protocol.errors import BadRequest, ReasoningRejected, StreamFailed
+from ..protocol.items import Item
 from .backoff import Backoff
 from .calls import Calls
 from .desk import Desk
@@ -17,6 +19,9 @@ from .hooks import TurnHooks
 from .response import Response
 from .step import Step
 from .transcript import Transcript
+
+REASONING_COUNTED = "reasoning_counted"
+"""A key in a turn's data, so each turn starts without it: the server counts earlier reasoning."""
 
 
 @attrs.frozen(kw_only=True)
@@ -59,7 +64,7 @@ class Sampler:
                 transcript.add(IMAGES_DROPPED)  # or every later request would fail too
             if not isinstance(outcome, StreamFailed):
                 raise outcome
-            await backoff.wait_after(outcome)
+            await backoff.wait_after(outcome, Route(self._connection, step.prompt(())))
             # Or the model would carry on, and the answer would lack its start.
             if cut_a_message and not self._token.requested:
                 transcript.add(STREAM_CUT)
@@ -67,7 +72,8 @@ class Sampler:
 
     async def _attempt(self, step: Step, calls: Calls) -> tuple[Response | Exception, bool]:
         """Send the request once. A failure is returned, so that it cancels no running tool."""
-        prompt = step.prompt(self._history.for_prompt(images=step.turn.facts.images))
+        items = items_to_send(self._history, images=step.turn.facts.images)
+        prompt = attrs.evolve(step.prompt(()), items=items)
         async with open_lone_nursery() as tools:
             response = Response(self._transcript, self._history, partial(calls.start, tools))
             outcome: Response | Exception = response
@@ -82,7 +88,13 @@ class Sampler:
                 outcome = error
             cut_a_message = self._transcript.cut_drafts()
         self._transcript.end_step()
+        if response.reasoning_counted:
+            step.turn.data[REASONING_COUNTED] = True
         return outcome, cut_a_message
+
+
+def items_to_send(history: History, *, images: bool) -> Sequence[Item]:
+    return history.for_prompt(images=images)
 
 
 def _may_be_about_an_image(error: Exception) -> bool:

@@ -18,7 +18,9 @@ from ..models import (
     RetryPolicy,
     TextChunk,
     UsageReported,
+    Warned,
 )
+from ..models.routing import Route
 from ..protocol.errors import BadRequest, ContextWindowExceeded, ModelError, StreamFailed
 from ..protocol.items import AgentMessage, Compaction, Item, Notice, Reasoning
 from ..protocol.settings import CompactionStrategy
@@ -54,6 +56,9 @@ class Summariser:
     _token: StopToken
     _token_limit: int | None
 
+    def route(self, prompt: Prompt) -> Route:
+        return Route(self._connection, prompt)
+
     async def summarise(self, prompt: Prompt, strategy: CompactionStrategy, budget: int) -> Summary:
         """`budget` is how many tokens of `prompt` the model is thought to take."""
         if strategy != "local":
@@ -68,7 +73,7 @@ class Summariser:
             plain = tuple(
                 without_images(item) for item in prompt.items if not isinstance(item, Reasoning)
             )
-            if plain == prompt.items:
+            if plain == tuple(prompt.items):
                 raise
         return await self._fitted(self._by_asking, attrs.evolve(prompt, items=plain), budget)
 
@@ -81,7 +86,7 @@ class Summariser:
             try:
                 return await send(attrs.evolve(prompt, items=items))
             except StreamFailed as error:
-                await backoff.wait_after(error)
+                await backoff.wait_after(error, self.route(prompt))
             except ContextWindowExceeded:
                 if (overflows := overflows + 1) == OVERFLOW_ATTEMPTS:
                     raise
@@ -139,6 +144,8 @@ class _Answer:
                 self._items.append(item)
             case UsageReported(usage):
                 self._transcript.add_usage(usage, of_thread=False)
+            case Warned(message):
+                self._transcript.warn(message)
             case Completed():
                 self._completed = True
 

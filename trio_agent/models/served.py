@@ -1,0 +1,100 @@
+"""What every model behind an HTTP address has."""
+
+import os
+import ssl
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypedDict
+
+from ..protocol.errors import AuthenticationFailed
+from .retry import RetryPolicy
+
+if TYPE_CHECKING:
+    import httpx
+
+    from .http import HttpLink
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+
+class ServerOptions(TypedDict, total=False):
+    base_url: str | None
+    api_key: str | None
+    headers: Mapping[str, str] | None
+    query: Mapping[str, str] | None
+    retry: RetryPolicy | None
+    connect_timeout: float
+    idle_timeout: float
+    progress_timeout: float
+    ssl_context: ssl.SSLContext | None
+    ca_bundle: str | os.PathLike[str] | None
+    proxy: str | None
+    client: "httpx.AsyncClient | None"
+
+
+class ServedModel:
+    """`base_url` and `api_key` default to `OPENAI_BASE_URL` and `OPENAI_API_KEY`.
+
+    Pass `api_key=""` to send none. A request fails, and is retried, after `idle_timeout` seconds
+    without a byte or `progress_timeout` seconds of nothing but keep-alives.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        path: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
+        retry: RetryPolicy | None = None,
+        connect_timeout: float = 15,
+        idle_timeout: float = 300,
+        progress_timeout: float = 900,
+        ssl_context: ssl.SSLContext | None = None,
+        ca_bundle: str | os.PathLike[str] | None = None,
+        proxy: str | None = None,
+        client: "httpx.AsyncClient | None" = None,
+    ) -> None:
+        from .endpoint import Endpoint  # here, so that neither `import` nor a turn waits for httpx
+
+        if client is not None and (ssl_context or ca_bundle or proxy):
+            raise ValueError("With a client of your own, set the proxy and certificates on it.")
+        self.name = name
+        self.retry = retry or RetryPolicy()
+        api_key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
+        self._endpoint = Endpoint(
+            base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL,
+            path,
+            headers={
+                "accept": "text/event-stream",
+                "content-type": "application/json",
+                "user-agent": "trio-agent",
+                **({"authorization": f"Bearer {api_key}"} if api_key else {}),
+                **(headers or {}),
+            },
+            query=query or {},
+            ssl_context=ssl_context,
+            ca_bundle=ca_bundle,
+            proxy=proxy,
+            client=client,
+            connect_timeout=connect_timeout,
+            idle_timeout=idle_timeout,
+            progress_timeout=progress_timeout,
+        )
+        self._is_openai = self._endpoint.shown_url.startswith(OPENAI_URL)
+        from .http import HttpLink
+
+        self._link_type = HttpLink
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} at {self._endpoint.shown_url}>"
+
+    def _new_link(self) -> "HttpLink":
+        endpoint = self._endpoint
+        if self._is_openai and endpoint.client is None and "authorization" not in endpoint.headers:
+            raise AuthenticationFailed(
+                "There is no API key. Set OPENAI_API_KEY, or name another server in "
+                "OPENAI_BASE_URL."
+            )
+        return self._link_type(endpoint)
