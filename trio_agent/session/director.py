@@ -248,6 +248,8 @@ class Director:
             output_schema=form.schema if form else None,
             strict_output=form is None or form.strict,
             trace=trace,
+            agent=self.agent.path,
+            parent_thread_id=self.agent.parent.thread_id if self.agent.parent else None,
             transcript_path=str(store.path(services.thread_id))
             if services.toolbox.hooks and isinstance(store, FileStore)
             else None,

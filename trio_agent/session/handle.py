@@ -48,7 +48,7 @@ class Turn:
     async def steer(self, text: str, *, images: Iterable[ImageSource] = ()) -> None:
         """Add input that the turn will answer. Raises `NoActiveTurn` once it is ending."""
         submission = Submission(op=await make_input(text, images=images, expected_turn_id=self.id))
-        await self._reactor.call(lambda: self._director.handle(submission))
+        await self._reactor.call(lambda: self._director.handle(self._reactor.tell_of(submission)))
 
     async def interrupt(self) -> None:
         """Stop the turn, and return after its terminal event. Safe to repeat, and when late.

@@ -79,8 +79,9 @@ class Host:
 
     def for_the_child(self, child: Agent) -> "Host":
         resume = child.thread_id if child.first_records is None else None
+        extensions = tuple(each for each in self.extensions if getattr(each, "for_sub_agents", 0))
         return attrs.evolve(
-            self, agent=child, resume=resume, settings=child.settings, extensions=()
+            self, agent=child, resume=resume, settings=child.settings, extensions=extensions
         )
 
     @trio.lowlevel.enable_ki_protection
@@ -99,7 +100,7 @@ class Host:
                 services = await self._open_services(stack, nursery)
                 voice = Voice(self.realtime, nursery, bus.publish)
                 director = Director(services, self.settings, self.constraints, self.agent, voice)
-                reactor = self._reactor = Reactor(director, bus.publish)
+                reactor = self._reactor = Reactor(director, bus.publish, services.tell_of)
                 services.submit, services.turn_ended = reactor.submit_nowait, director.turn_ended
                 async with open_lone_nursery() as helpers:
                     helpers.start_soon(reactor.run_forever, name="reactor")

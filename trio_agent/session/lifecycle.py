@@ -29,7 +29,7 @@ from ..turn import Extension, Step, Transcript, TurnContext
 from .assembly import TurnParts
 from .output import OutputForm
 from .result import TurnResult
-from .services import Services
+from .services import Services, extension_failed
 
 logger = logging.getLogger("trio_agent")
 
@@ -61,6 +61,8 @@ class LiveTurn:
         self._abort_reason: AbortReason | None = None
         self._started_at: float | None = None
         self._warnings: list[str] = []
+        self._listeners = services.overriding("event_emitted")
+        self._told_of_the_start = False
         self.job = services.slot.enqueue(self._run, self._finish, name=task.span_name)
         guard = self.job.fence.guard
         self._transcript = Transcript(self.id, guard(services.record), guard(self._emit))
@@ -71,6 +73,8 @@ class LiveTurn:
         """Begin the abort. If the outcome is settled, this only hurries the ending."""
         if not self.settled:
             self.settled, self._abort_reason = True, reason
+            if self._told_of_the_start:
+                self._tell_of_the_stop()
         self.job.stop()
 
     async def wait(self) -> TurnResult:
@@ -102,7 +106,22 @@ class LiveTurn:
             services.record(started)
             self._emit(started)
             self._tell_extensions(lambda each: each.turn_started(self._context))
+            self._told_of_the_start = True
+            self._tell_listeners(started)
+            if self._abort_reason is not None:
+                self._tell_of_the_stop()
         return self._started_at
+
+    def _tell_of_the_stop(self) -> None:
+        told = self._services.overriding("turn_stopping")
+        self._tell_extensions(lambda each: each.turn_stopping(self._context), told)
+
+    def _tell_listeners(self, event: Event) -> None:
+        for listener in self._listeners:
+            try:
+                listener.event_emitted(self._context, event)
+            except Exception as error:  # a warning would be one more event for it to fail on
+                logger.warning("%s", extension_failed(listener, error))
 
     def _before_a_step(self, step: Step) -> None:
         if self.stop_after_step:
@@ -110,12 +129,14 @@ class LiveTurn:
         elif not self.job.token.requested:
             self._tell_extensions(lambda each: each.step_started(step))
 
-    def _tell_extensions(self, call: Callable[[Extension], None]) -> None:
-        for extension in self._services.extensions:
+    def _tell_extensions(
+        self, call: Callable[[Extension], None], only: list[Extension] | None = None
+    ) -> None:
+        for extension in self._services.extensions if only is None else only:
             try:
                 call(extension)
             except Exception as error:
-                message = f"The extension {type(extension).__name__} failed with {explain(error)}"
+                message = extension_failed(extension, error)
                 if self.result is None:
                     self._transcript.warn(message)
                 else:  # no event of the turn may follow its ending
@@ -220,6 +241,8 @@ class LiveTurn:
             self._services.rate_limits = event.limits
         self.events.publish(event)
         self._services.bus.publish(event)
+        if self._listeners and self._told_of_the_start and event.turn_id is not None:
+            self._tell_listeners(event)
 
 
 def _report_ending(turn: TurnContext, ending: TerminalEvent, extension: Extension) -> None:

@@ -18,7 +18,10 @@ QUEUE_SIZE = 1024
 
 
 class Reactor:
-    def __init__(self, director: Director, emit: Emit) -> None:
+    def __init__(
+        self, director: Director, emit: Emit, tell_of: Callable[[Submission], Submission]
+    ) -> None:
+        self.tell_of = tell_of
         self._director = director
         self._emit = emit
         self._send, self._receive = trio.open_memory_channel[Submission](QUEUE_SIZE)
@@ -28,11 +31,11 @@ class Reactor:
     async def submit(self, submission: Submission) -> None:
         self._director.check_open()
         self._wakeup.unpark()
-        await self._send.send(submission)
+        await self._send.send(self.tell_of(submission))
 
     def submit_nowait(self, op: Op) -> str:
         self._director.check_open()
-        self._send.send_nowait(submission := Submission(op=op))
+        self._send.send_nowait(submission := self.tell_of(Submission(op=op)))
         self._wakeup.unpark()
         return submission.id
 

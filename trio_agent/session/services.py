@@ -9,9 +9,10 @@ from nurseries import Broadcast, TaskSlot
 
 from ..history import History
 from ..models import Connection, Model
-from ..protocol.events import Event
+from ..protocol.errors import explain
+from ..protocol.events import Event, WarningEvent
 from ..protocol.facts import ModelFacts
-from ..protocol.ops import Op
+from ..protocol.ops import Op, Submission
 from ..protocol.records import Record
 from ..protocol.settings import Limits
 from ..protocol.usage import RateLimit
@@ -48,7 +49,24 @@ class Services:
     closing: trio.Event = attrs.Factory(trio.Event)
     rate_limits: tuple[RateLimit, ...] = ()
 
+    def overriding(self, method: str) -> list[Extension]:
+        """The extensions with a version of their own. The others would only cost time."""
+        plain = getattr(Extension, method)
+        return [each for each in self.extensions if getattr(type(each), method, plain) is not plain]
+
+    def tell_of(self, submission: Submission) -> Submission:
+        for extension in self.overriding("submitted"):
+            try:
+                extension.submitted(self.thread_id, submission)
+            except Exception as error:
+                self.bus.publish(WarningEvent(message=extension_failed(extension, error)))
+        return submission
+
     def record(self, record: Record) -> None:
         """The one place that changes history, so memory and store cannot drift apart."""
         self.history.apply(record)
         self.writer.add(record)
+
+
+def extension_failed(extension: Extension, error: Exception) -> str:
+    return f"The extension {type(extension).__name__} failed with {explain(error)}"

@@ -8,6 +8,7 @@ import attrs
 from nurseries import StopToken
 
 from ..models import Prompt
+from ..protocol.agents import ROOT
 from ..protocol.errors import LimitReached
 from ..protocol.facts import ModelFacts
 from ..protocol.items import Item
@@ -27,6 +28,8 @@ class TurnContext:
     output_schema: Mapping[str, Any] | None = None
     strict_output: bool = True
     trace: TraceContext | None = None
+    agent: str = ROOT
+    parent_thread_id: str | None = None
     transcript_path: str | None = None
     data: dict[Any, Any] = attrs.Factory(dict)
     """For extensions and tools to share, for this turn."""
