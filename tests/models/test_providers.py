@@ -12,7 +12,7 @@ from trio_agent import (
     Settings,
     ThreadSettings,
 )
-from trio_agent.models import Chat, Fallback, Providers, settle_provider
+from trio_agent.models import Chat, Fallback, Providers
 from trio_agent.testing import (
     ScriptedModel,
     calls,
@@ -96,8 +96,9 @@ async def test_a_sealed_summary_is_put_in_plain_text_by_its_author(by_hand):
         await session.run("First", settings=TO_A)
         await session.compact()
         if by_hand:
-            await session.submit(ThreadSettings(settings=TO_B))
-            await until(session.subscribe(), "settings_changed")
+            with session.subscribe() as changes:
+                await session.submit(ThreadSettings(settings=TO_B))
+                await until(changes, "settings_changed")
             await session.compact()
         events = await events_of(session, "Second", settings=TO_B)
         assert outline(session.history) == ["user: First", "summary", "user: Second", "agent: Two."]
@@ -133,11 +134,9 @@ async def test_the_last_provider_compacts_for_one_with_a_smaller_window():
 
 async def test_an_unknown_provider_is_named_and_a_missing_key_matters_only_when_used():
     model = Providers({"a": scripted("m", "Fine."), "b": Responses("gpt-5")})
-    with pytest.raises(ConstraintViolation, match=r"no provider 'c'. Choose from \['a', 'b'\]"):
-        settle_provider(model, Settings(provider="c"))
-    assert settle_provider(model, TO_B).model == "gpt-5"
-
     async with open_in_memory(model) as session:
+        with pytest.raises(ConstraintViolation, match=r"no provider 'c'. Choose from \['a', 'b'\]"):
+            await session.run("Hi", settings=Settings(provider="c"))
         assert "OPENAI_API_KEY" in (await session.run("Hi", settings=TO_B)).error.message
         assert (await session.run("Hi", settings=TO_A)).text == "Fine."
 

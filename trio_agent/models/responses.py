@@ -57,7 +57,7 @@ class Responses(ServedModel):
                 yield _OverHttp(link, encoder, turn)
                 return
             async with open_lone_nursery() as nursery:
-                socket = self._socket_type(self._endpoint, nursery, encoder, turn)
+                socket = self._socket_type(self._endpoint, nursery, encoder.sibling(), turn)
                 yield _OverWebSocket(link, encoder, turn, socket)
                 nursery.cancel_scope.cancel()
 

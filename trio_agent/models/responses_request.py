@@ -37,6 +37,12 @@ class RequestEncoder:
         self.plain_models: set[str | None] = set()
         """The models that must not be asked for encrypted reasoning."""
 
+    def sibling(self) -> "RequestEncoder":
+        """One that can work at the same time as this one, and learns what this one does."""
+        sibling = RequestEncoder(chat_response_format=self._chat_response_format)
+        sibling.plain_models = self.plain_models
+        return sibling
+
     async def encode(self, prompt: Prompt, *, for_compact_endpoint: bool = False) -> bytes:
         if not for_compact_endpoint:
             return await self.whole(self.options(prompt), {}, prompt)

@@ -17,7 +17,7 @@ from ..protocol.facts import ModelFacts
 from ..protocol.items import Item, Notice
 from ..protocol.settings import CompactionStrategy, Settings
 from .hooks import TurnHooks
-from .sampler import items_to_send
+from .sampler import REASONING_COUNTED, items_to_send
 from .step import Step, Steps, TurnContext
 from .summaries import Summariser, Summary
 from .transcript import Transcript
@@ -168,7 +168,8 @@ class Compactor:
 
     def _is_full(self) -> bool:
         limit = self._turn.facts.token_limit
-        return limit is not None and self._history.tokens >= limit
+        uncounted = 0 if REASONING_COUNTED in self._turn.data else self._history.uncounted_reasoning
+        return limit is not None and self._history.tokens + uncounted >= limit
 
     def _keep_the_budget(self) -> None:
         limit = self._turn.facts.token_limit

@@ -10,6 +10,7 @@ from nurseries import StopToken, open_lone_nursery
 from ..history import IMAGES_DROPPED, STREAM_CUT, History
 from ..models import Connection, RetryPolicy
 from ..models.routing import Route
+from ..models.snapshot import Snapshot
 from ..protocol.errors import BadRequest, ReasoningRejected, StreamFailed
 from ..protocol.items import Item
 from .backoff import Backoff
@@ -94,7 +95,8 @@ class Sampler:
 
 
 def items_to_send(history: History, *, images: bool) -> Sequence[Item]:
-    return history.for_prompt(images=images)
+    """Not a copy, which would make each step cost more than the last."""
+    return Snapshot(history.prompt_log(images=images))
 
 
 def _may_be_about_an_image(error: Exception) -> bool:
