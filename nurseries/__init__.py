@@ -4,6 +4,7 @@ from .broadcast import Broadcast, Lagged, Subscription
 from .graceful import GracefulScope, StopToken
 from .groups import open_lone_nursery, open_sheltered_nursery
 from .slot import Fence, Job, TaskSlot
+from .threads import QuickCalls
 
 __all__ = [
     "Broadcast",
@@ -11,6 +12,7 @@ __all__ = [
     "GracefulScope",
     "Job",
     "Lagged",
+    "QuickCalls",
     "StopToken",
     "Subscription",
     "TaskSlot",

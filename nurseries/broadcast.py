@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 CHANNEL_SIZE = 1024
 """A reader is behind, and merging starts, once this many values wait, or half of the limit."""
+BURST = 32
 
 
 class Lagged(Exception):
@@ -26,6 +27,7 @@ class Subscription(Generic[T]):
         self._overflow: deque[T] = deque()
         self._overflow_limit = source.limit - size
         self._open = True
+        self._burst = 0
         self._lagged = False
 
     def __enter__(self) -> Self:
@@ -38,7 +40,16 @@ class Subscription(Generic[T]):
         return self
 
     async def __anext__(self) -> T:
+        """Always a check for cancellation. In a backlog, it yields once in `BURST` values."""
         try:
+            self._burst += 1
+            if self._burst < BURST:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                try:
+                    return self.receive_nowait()
+                except trio.WouldBlock:
+                    pass
+            self._burst = 0
             return await self.receive()
         except trio.EndOfChannel:
             raise StopAsyncIteration from None
@@ -57,7 +68,8 @@ class Subscription(Generic[T]):
 
     def receive_nowait(self) -> T:
         """Like `receive`, but raises `trio.WouldBlock` instead of waiting."""
-        self._refill()
+        if self._overflow:
+            self._refill()
         try:
             return self._receive.receive_nowait()
         except trio.EndOfChannel:
@@ -74,8 +86,8 @@ class Subscription(Generic[T]):
             self._refill()
 
     def _put(self, value: T) -> None:
-        self._refill()  # use the room that the last receive made
-        overflow = self._overflow
+        if overflow := self._overflow:
+            self._refill()  # use the room that the last receive made
         if not overflow:
             try:
                 return self._send.send_nowait(value)

@@ -1,8 +1,7 @@
 """Ask first, then cancel."""
 
 import math
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Self
 
@@ -30,18 +29,9 @@ class StopToken:
         """A cancel scope for work that has nothing to wind down: the request cancels it."""
         return self.move_on_after_stop(0)
 
-    @contextmanager
-    def move_on_after_stop(self, delay: float) -> Iterator[trio.CancelScope]:
+    def move_on_after_stop(self, delay: float) -> AbstractContextManager[trio.CancelScope]:
         """A cancel scope that expires `delay` seconds after the request, past or future."""
-        scope = trio.CancelScope()
-        if self.requested:
-            self._arm(scope, delay)  # before entry, which notices a deadline that has passed
-        with scope:
-            self._delays[scope] = delay
-            try:
-                yield scope
-            finally:
-                del self._delays[scope]
+        return _Following(self, delay)
 
     @trio.lowlevel.enable_ki_protection
     def _request(self) -> None:
@@ -56,6 +46,34 @@ class StopToken:
             scope.deadline = min(scope.deadline, self._requested_at + delay)
         else:
             scope.cancel()  # a deadline would only be noticed in the scheduler's next pass
+
+
+class _Following:
+    """A class, since a generator would cost more to unwind, on the way of every interrupt."""
+
+    __slots__ = ("_delay", "_scope", "_token")
+
+    def __init__(self, token: StopToken, delay: float) -> None:
+        self._token = token
+        self._delay = delay
+
+    @trio.lowlevel.enable_ki_protection
+    def __enter__(self) -> trio.CancelScope:
+        scope = self._scope = trio.CancelScope()
+        if self._token.requested:
+            self._token._arm(scope, self._delay)  # before entry, which notices a past deadline
+        self._token._delays[scope] = self._delay
+        return scope.__enter__()
+
+    @trio.lowlevel.enable_ki_protection
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        del self._token._delays[self._scope]
+        return self._scope.__exit__(kind, error, traceback)
 
 
 class GracefulScope:

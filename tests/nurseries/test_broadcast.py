@@ -196,3 +196,21 @@ def test_a_reader_gets_everything_in_order_or_a_prefix_and_lagged(limit, steps):
     bus.close()
 
     assert sum(iter(read, False)) <= limit
+
+
+async def test_a_loop_over_a_backlog_sees_cancellation_and_lets_others_run():
+    bus, seen = Broadcast(), []
+    subscription = bus.subscribe()
+    publish(bus, range(1000))
+
+    async def cancel():
+        await trio.lowlevel.checkpoint()
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(cancel)
+        async for value in subscription:
+            seen.append(value)
+
+    assert 0 < len(seen) < 200
+    assert subscription.receive_nowait() == len(seen)

@@ -6,11 +6,14 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import trio
+
+from nurseries import QuickCalls
 
 from ..protocol.errors import StoreError, ThreadNotFound
 from ..protocol.events import TerminalEvent
@@ -49,6 +52,7 @@ class FileStore:
         chosen = home_folder() / "threads" if folder is None else Path(folder).expanduser()
         self.folder = chosen.absolute()
         self._names = self.folder / "names"
+        self._writes = QuickCalls()
         self._sync_first = sync_first
 
     def path(self, thread_id: str, *, archived: bool = False) -> Path:
@@ -152,7 +156,7 @@ class FileStore:
     @asynccontextmanager
     async def _claim(self, thread_id: str, *, create: bool) -> AsyncIterator["_FileLog"]:
         """Lock a thread's file. It stays open only if the block succeeds."""
-        log = _FileLog(self.path(thread_id), self._sync_first)
+        log = _FileLog(self.path(thread_id), self._sync_first, self._writes)
 
         def open_unless_archived() -> None:
             if self.path(thread_id, archived=True).exists() and not self.path(thread_id).exists():
@@ -182,7 +186,8 @@ class FileStore:
 class _FileLog:
     """All file work is done in threads that can be abandoned, since a disk can stall."""
 
-    def __init__(self, path: Path, sync_first: bool) -> None:
+    def __init__(self, path: Path, sync_first: bool, writes: QuickCalls) -> None:
+        self._writes = writes
         self._path = path
         self._sync_first = sync_first
         self._guard = threading.Lock()
@@ -217,7 +222,7 @@ class _FileLog:
         await self._append(lambda: jsonl.encode(records), sync)
 
     async def sync(self) -> None:
-        await self._with_descriptor(self._sync)
+        await _in_thread(partial(self._with_descriptor, self._sync))
 
     async def aclose(self) -> None:
         self.close()
@@ -249,7 +254,8 @@ class _FileLog:
             self._size += written
             self._torn = False
 
-        await self._with_descriptor(write)
+        run = _in_thread if sync else self._writes.run
+        await run(partial(self._with_descriptor, write))
 
     def _sync(self, descriptor: int) -> None:
         os.fsync(descriptor)
@@ -261,20 +267,17 @@ class _FileLog:
                 os.close(folder)
             self._name_synced = True
 
-    async def _with_descriptor(self, action: Callable[[int], None]) -> None:
-        def act() -> None:
+    def _with_descriptor(self, action: Callable[[int], None]) -> None:
+        with self._guard:
+            if self._closed or (descriptor := self._descriptor) is None:
+                raise StoreError(f"{self._path} is closed.")
+            self._users += 1
+        try:
+            action(descriptor)
+        finally:
             with self._guard:
-                if self._closed or (descriptor := self._descriptor) is None:
-                    raise StoreError(f"{self._path} is closed.")
-                self._users += 1
-            try:
-                action(descriptor)
-            finally:
-                with self._guard:
-                    self._users -= 1
-                    self._release_if_unused()
-
-        await _in_thread(act)
+                self._users -= 1
+                self._release_if_unused()
 
 
 @contextmanager

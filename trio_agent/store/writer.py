@@ -10,6 +10,8 @@ from .base import ThreadLog
 
 BATCH_SECONDS = 0.02
 """How long records that nobody waits for are held. Each write costs a trip to a thread."""
+SYNC_DELAY_SECONDS = 0.003
+"""So that starting a sync does not hold up the reader of the terminal event."""
 FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 2.0
 
@@ -29,6 +31,7 @@ class StoreWriter:
         self._last_error: Exception | None = None
         self._syncs_wanted = 0
         self._syncs_done = 0
+        self._settling = False
         self._write_wakeup = trio.lowlevel.ParkingLot()
         self._sync_wakeup = trio.lowlevel.ParkingLot()
         self._news = trio.lowlevel.ParkingLot()
@@ -66,6 +69,8 @@ class StoreWriter:
 
     async def settle(self) -> None:
         """Wait until everything is written and synced. The caller sets the time limit."""
+        self._settling = True
+        self._sync_wakeup.unpark()
         await self.flush()
         while self._backlog or self._syncs_done < self._syncs_wanted:
             await self._news.park()
@@ -103,6 +108,9 @@ class StoreWriter:
         while True:
             while self._syncs_done == self._syncs_wanted:
                 await self._sync_wakeup.park()
+            if not self._settling:
+                with trio.move_on_after(SYNC_DELAY_SECONDS):
+                    await self._sync_wakeup.park()
             wanted = self._syncs_wanted
             await self.flush()
             try:

@@ -1,0 +1,44 @@
+import threading
+
+import pytest
+import trio
+
+from nurseries import QuickCalls
+
+
+async def test_a_quick_call_runs_in_a_thread_and_takes_no_pass_of_the_loop():
+    calls, others = QuickCalls(patience=30), []
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(trio.to_thread.run_sync, others.append, "ran")
+
+        assert await calls.run(threading.get_ident) != threading.get_ident()
+        assert others == []
+
+
+async def test_an_error_comes_out_as_itself():
+    with pytest.raises(ZeroDivisionError):
+        await QuickCalls().run(lambda: 1 / 0)
+
+
+async def test_a_stalled_call_lets_the_loop_go_on_and_can_be_abandoned():
+    calls, disk, results = QuickCalls(), threading.Event(), []
+
+    async def write():
+        results.append(await calls.run(disk.wait))
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(write)
+        with trio.move_on_after(0.01) as abandoned:
+            await write()
+        disk.set()
+
+    assert (abandoned.cancelled_caught, results) == (True, [True])
+
+
+async def test_a_cancelled_call_does_not_begin():
+    ran = []
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        await QuickCalls().run(lambda: ran.append(1))
+
+    assert (scope.cancelled_caught, ran) == (True, [])
