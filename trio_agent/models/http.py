@@ -52,7 +52,7 @@ class Progress:
 
 
 def postpone(scope: trio.CancelScope, seconds: float) -> None:
-    if scope.relative_deadline < 0.99 * seconds:  # moving it for each delta is slow
+    if scope.deadline - trio.current_time() < 0.99 * seconds:  # moving it for each delta is slow
         scope.relative_deadline = seconds
 
 

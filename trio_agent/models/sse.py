@@ -1,10 +1,12 @@
 """Server-sent events: bytes in, the data of each event out."""
 
+import re
 from codecs import BOM_UTF8
 
 from ..protocol.errors import LimitReached
 
 MAX_EVENT_BYTES = 32 * 2**20
+_ONE_WHOLE_EVENT = re.compile(rb"(?:event:[^\r\n]*+\n)?data: ([^\r\n]++)\n\n").fullmatch
 
 
 class SseDecoder:
@@ -16,10 +18,13 @@ class SseDecoder:
         self._unfinished_bytes = 0
         self._after_cr = False
         self._first_line = True
+        self._between_events = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if not chunk:
             return []
+        if self._between_events and (event := _ONE_WHOLE_EVENT(chunk)):  # as most servers send it
+            return [event[1]]
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
@@ -48,4 +53,5 @@ class SseDecoder:
                 self._data.clear()
         if self._unfinished_bytes > MAX_EVENT_BYTES:
             raise LimitReached(f"The server sent an event of over {MAX_EVENT_BYTES >> 20} MiB.")
+        self._between_events = bool(lines) and not (rest or self._data or self._after_cr)
         return events

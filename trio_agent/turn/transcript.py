@@ -45,12 +45,14 @@ class Draft:
 
     def __init__(self, item: Streamed) -> None:
         self.item = item
+        self.text: list[str] = []
         self.pieces: dict[tuple[str, int], list[str]] = {}
+        """Of reasoning, by their part and its index."""
         self.citations = CitationFilter()
 
     def so_far(self) -> Streamed:
         if isinstance(self.item, AgentMessage):
-            return attrs.evolve(self.item, text="".join(self._texts("text")), partial=True)
+            return attrs.evolve(self.item, text="".join(self.text), partial=True)
         return attrs.evolve(
             self.item, summary=self._texts("summary"), content=self._texts("content")
         )
@@ -122,7 +124,7 @@ class Transcript:
         return draft
 
     def stream_text(self, draft: Draft, text: str) -> None:
-        draft.pieces.setdefault(("text", 0), []).append(text)
+        draft.text.append(text)
         self._show(draft, draft.citations.feed(text))
 
     def stream_reasoning(self, draft: Draft, delta: ReasoningDelta) -> None:
