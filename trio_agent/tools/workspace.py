@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import attrs
@@ -104,6 +105,7 @@ class Workspace:
         return {**emptied, **inherited, **_UNATTENDED, **self.env}
 
 
+@lru_cache(maxsize=1024)
 def _is_secret(name: str, value: str) -> bool:
     looks_secret = _SECRET_NAME.search(name) or _SECRET_VALUE.search(value)
     return bool(looks_secret) and not _NEEDED.fullmatch(name)

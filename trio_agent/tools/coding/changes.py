@@ -15,11 +15,15 @@ from ...protocol.events import TurnDiff
 from ...safety.permissions import Permissions
 from ..workspace import Workspace
 
+HEAD_START_SECONDS = 0.02
+"""The baseline waits this long, unless a tool needs it, so that the request goes out first."""
+
 
 @attrs.define
 class _Followed:
     turn_id: str
     tracker: patches.DiffTracker
+    wanted: trio.Event = attrs.Factory(trio.Event)
     ready: trio.Event = attrs.Factory(trio.Event)
     touched: bool = False
     ran_commands: bool = False
@@ -52,6 +56,7 @@ class Changes:
     async def before_a_change(self, *, by_command: bool = True) -> None:
         if (turn := self._turn) is not None:
             if not turn.ready.is_set():
+                turn.wanted.set()
                 await turn.ready.wait()
             turn.touched, turn.reported = True, False
             turn.ran_commands |= by_command
@@ -106,6 +111,8 @@ class Changes:
     async def _take_baseline(self, turn: _Followed, token: StopToken) -> None:
         try:
             with token.move_on_at_stop():
+                with trio.move_on_after(HEAD_START_SECONDS):
+                    await turn.wanted.wait()
                 await self.settled()
                 await turn.tracker.start()
         finally:

@@ -50,21 +50,19 @@ class Workbench:
         self._sandbox = sandbox
         self._nursery = nursery
         self._grants: list[tuple[str | None, PermissionsRequest]] = []
+        self._latest: tuple[object, Permissions] | None = None
 
     def permissions(self, settings: Settings, turn_id: str) -> Permissions:
         workspace, mode = self.workspace, settings.sandbox_mode or self.workspace.sandbox_mode
         grants = [grant for turn, grant in self._grants if turn in (None, turn_id)]
         own_roots = workspace.writable_roots if mode == "workspace-write" else ()
-        return Permissions(
-            mode,
-            workspace.path,
-            _unmoved([*own_roots, *(path for grant in grants for path in grant.writable)]),
-            _unmoved(
-                [*self.readable_roots, *(path for grant in grants for path in grant.readable)]
-            ),
-            self._network(any(grant.network for grant in grants), mode),
-            temp_folders=workspace.temp_folders,
-        )
+        writable = [*own_roots, *(path for grant in grants for path in grant.writable)]
+        readable = [*self.readable_roots, *(path for grant in grants for path in grant.readable)]
+        network = self._network(any(grant.network for grant in grants), mode)
+        asked = mode, workspace.path, _unmoved(writable), _unmoved(readable), network
+        if self._latest is None or self._latest[0] != asked:  # making one resolves every path
+            self._latest = asked, Permissions(*asked, temp_folders=workspace.temp_folders)
+        return self._latest[1]
 
     def grant(self, request: PermissionsRequest, turn_id: str, *, for_session: bool) -> None:
         lasting = [(turn, grant) for turn, grant in self._grants if turn in (None, turn_id)]
