@@ -4,7 +4,7 @@ from nurseries import Lagged
 
 from .context import ContextOptions, Plugin, load_plugin
 from .hooks import Hook
-from .mcp import McpServer, McpUnavailable
+from .mcp import McpServer, McpStatus, McpUnavailable
 from .models import Chat, Fallback, Model, Providers, Responses, RetryPolicy
 from .models.realtime import Realtime
 from .protocol.agents import AgentInfo, SubAgents
@@ -44,8 +44,12 @@ from .protocol.events import (
     ErrorEvent,
     Event,
     FilesChanged,
+    GuardianStarted,
+    HookCompleted,
+    HookStarted,
     ItemCompleted,
     ItemStarted,
+    McpServerChanged,
     PlanStep,
     PlanUpdated,
     RateLimitsUpdated,
@@ -59,6 +63,7 @@ from .protocol.events import (
     ReasoningDelta,
     RequestOpened,
     RequestResolved,
+    ReviewOutput,
     ReviewProgress,
     RolledBack,
     SettingsChanged,
@@ -211,7 +216,10 @@ __all__ = [
     "FilesChanged",
     "Finding",
     "GranularApproval",
+    "GuardianStarted",
     "Hook",
+    "HookCompleted",
+    "HookStarted",
     "HookStopped",
     "Image",
     "InputRequest",
@@ -228,6 +236,8 @@ __all__ = [
     "Limits",
     "Mail",
     "McpServer",
+    "McpServerChanged",
+    "McpStatus",
     "McpUnavailable",
     "MemoryStore",
     "Model",
@@ -273,6 +283,7 @@ __all__ = [
     "Responses",
     "RetryPolicy",
     "Review",
+    "ReviewOutput",
     "ReviewProgress",
     "ReviewResult",
     "RolledBack",

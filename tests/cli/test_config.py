@@ -88,6 +88,11 @@ async def test_an_unknown_key_gets_a_warning_with_a_guess(server):
         ('openai_base_url = "localhost"', "must start with http"),
         ('model_provider = "x"\n[model_providers.x]', "model_providers.x.base_url is missing"),
         ("[mcp_servers.x]", "either a command or a url"),
+        ('profile = "safe"', "profile is not supported, and ignoring it would be unsafe"),
+        (
+            'model_provider = "x"\n[model_providers.x]\nbase_url = "https://x"\nca_bundle="a.pem"',
+            "a.pem",
+        ),
         ("[model_providers.openai]", "built-in name"),
         ('model_instructions_file = "gone.md"', "gone.md"),
     ],

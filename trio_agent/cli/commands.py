@@ -17,6 +17,15 @@ from .process import run_command
 
 F = TypeVar("F", bound=Callable[..., None])
 
+_CONFIG_OPTION = click.option(
+    "-c",
+    "--config",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Set a key of config.toml, such as model_reasoning_effort=high.",
+)
+
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="trio-agent")
@@ -42,15 +51,12 @@ def _model_options(command: F) -> F:
             help="A server with the Responses API. The key comes from OPENAI_API_KEY.",
         ),
         click.option("--local", is_flag=True, help="Run a small model on this machine."),
-        click.option(
-            "-c",
-            "--config",
-            "overrides",
-            multiple=True,
-            metavar="KEY=VALUE",
-            help="Set a key of config.toml, such as model_reasoning_effort=high.",
-        ),
+        _CONFIG_OPTION,
     )
+
+
+def _all_overrides(after_the_command: tuple[str, ...]) -> tuple[str, ...]:
+    return (*click.get_current_context().find_root().params["overrides"], *after_the_command)
 
 
 def _config(folder: Path, overrides: tuple[str, ...], local: bool, **flags: Any) -> Config:
@@ -59,8 +65,7 @@ def _config(folder: Path, overrides: tuple[str, ...], local: bool, **flags: Any)
             raise click.UsageError("Choose either --local or --base-url.")
         flags["model_provider"] = "openai"
     given = {key: value for key, value in flags.items() if value is not None}
-    overrides = click.get_current_context().find_root().params["overrides"] + overrides
-    config, warnings = load_config(overrides, given, folder)
+    config, warnings = load_config(_all_overrides(overrides), given, folder)
     for warning in warnings:
         click.echo(f"warning: {visible(warning)}", err=True)
     return config.for_local_model(flags["model"]) if local else config
@@ -156,6 +161,25 @@ def review_(
     run_command(
         partial(review, run=_run(**options), target=next(iter(targets), UncommittedChanges()))
     )
+
+
+@main.command("app-server")
+@click.option(
+    "--listen", default="stdio://", help="stdio:// (the default), or ws://127.0.0.1:PORT."
+)
+@click.option(
+    "--ws-token-file",
+    type=click.Path(path_type=Path),
+    help="Holds the token that a WebSocket client must send.",
+)
+@click.option("--ws-auth", type=click.Choice(["capability-token"]), expose_value=False, hidden=True)
+@_CONFIG_OPTION
+def app_server(listen: str, ws_token_file: Path | None, overrides: tuple[str, ...]) -> None:
+    """Serve Codex's app-server protocol, for its SDK and its other clients."""
+    from .app_server import address_of, serve
+
+    address = address_of(listen, ws_token_file)
+    run_command(partial(serve, overrides=_all_overrides(overrides), address=address))
 
 
 @main.command()

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 import click
@@ -19,6 +19,8 @@ from .console import visible
 
 LOCAL = "local"
 
+McpApproval = Literal["auto", "prompt", "writes", "approve"]
+
 
 class ConfigError(click.ClickException):
     exit_code = 2
@@ -32,12 +34,24 @@ class Provider:
     base_url: str
     name: str = ""
     env_key: str = ""
-    wire_api: Literal["responses"] = "responses"
+    experimental_bearer_token: str = attrs.field(default="", repr=False)
+    wire_api: Literal["responses", "chat"] = "responses"
+    supports_websockets: bool = False
     query_params: dict[str, str] = attrs.field(factory=dict)
     http_headers: dict[str, str] = attrs.field(factory=dict, repr=False)
     env_http_headers: dict[str, str] = attrs.field(factory=dict)
-    stream_max_retries: int = attrs.field(default=5, validator=ge(0))
+    stream_max_retries: int | None = attrs.field(default=None, validator=optional(ge(0)))
+    request_max_retries: int | None = attrs.field(default=None, validator=optional(ge(0)))
     stream_idle_timeout_ms: int = attrs.field(default=300_000, validator=gt(0))
+    connect_timeout_ms: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    websocket_connect_timeout_ms: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    proxy: str = attrs.field(default="", repr=False)
+    ca_bundle: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class McpToolEntry:
+    approval_mode: McpApproval = "auto"
 
 
 @attrs.frozen(kw_only=True)
@@ -54,11 +68,13 @@ class McpEntry:
     enabled: bool = True
     required: bool = False
     startup_timeout_sec: float = 30
+    startup_timeout_ms: int | None = None
     tool_timeout_sec: float = 300
     enabled_tools: list[str] | None = None
     disabled_tools: list[str] = attrs.field(factory=list)
     supports_parallel_tool_calls: bool = False
-    default_tools_approval_mode: Literal["auto", "prompt", "approve"] = "auto"
+    default_tools_approval_mode: McpApproval = "auto"
+    tools: dict[str, McpToolEntry] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True)
@@ -83,8 +99,32 @@ class Granular:
 
 
 @attrs.frozen(kw_only=True)
-class PluginEntry:
+class Features:
+    hooks: bool = True
+    plugins: bool = True
+    shell_tool: bool = True
+    multi_agent: bool | None = None
+    multi_agent_v2: bool | dict[str, Any] | None = None
+    token_budget: bool = False
+    realtime_conversation: bool = False
+    default_mode_request_user_input: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Agents:
+    max_threads: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    max_depth: int | None = attrs.field(default=None, validator=optional(gt(0)))
+
+
+@attrs.frozen(kw_only=True)
+class Switch:
     enabled: bool = True
+
+
+@attrs.frozen(kw_only=True)
+class Tools:
+    update_plan: Switch = attrs.field(factory=Switch)
+    view_image: bool = True
 
 
 @attrs.frozen(kw_only=True)
@@ -93,6 +133,8 @@ class Keys:
 
     model: str = ""
     model_provider: str = "openai"
+    fallback_model: str = ""
+    fallback_model_provider: str = ""
     openai_base_url: str = ""
     model_reasoning_effort: str = ""
     model_reasoning_summary: str = ""
@@ -103,9 +145,11 @@ class Keys:
     sandbox_workspace_write: WorkspaceWrite = attrs.field(factory=WorkspaceWrite)
     shell_environment_policy: EnvironmentPolicy = attrs.field(factory=EnvironmentPolicy)
     approval_policy: ApprovalPolicy | Granular = "on-request"
-    approvals_reviewer: Reviewer = "user"
+    approvals_reviewer: Reviewer | Literal["guardian_subagent"] = "user"
     mcp_servers: dict[str, McpEntry] = attrs.field(factory=dict)
     review_model: str = ""
+    experimental_realtime_ws_model: str = "gpt-realtime"
+    experimental_realtime_ws_base_url: str = ""
     model_context_window: int | None = attrs.field(default=None, validator=optional(gt(0)))
     model_auto_compact_token_limit: int | None = attrs.field(
         default=None, validator=optional(gt(0))
@@ -117,14 +161,17 @@ class Keys:
     project_root_markers: list[str] = attrs.field(factory=lambda: [".git"])
     project_doc_max_bytes: int = attrs.field(default=32768, validator=ge(0))
     project_doc_fallback_filenames: list[str] = attrs.field(factory=list)
-    plugins: dict[str, PluginEntry] = attrs.field(factory=dict)
+    plugins: dict[str, Switch] = attrs.field(factory=dict)
     notify: list[str] = attrs.field(factory=list)
+    features: Features = attrs.field(factory=Features)
+    agents: Agents = attrs.field(factory=Agents)
+    tools: Tools = attrs.field(factory=Tools)
 
 
 @attrs.frozen(kw_only=True)
 class Config(Keys):
-    provider: Provider | None
-    """The chosen one, unless it is built in. Another may need what this release lacks."""
+    providers: dict[str, Provider]
+    """Those in use that are not built in. Another may need what this release lacks."""
     secret_variables: frozenset[str]
     """The keys of providers and servers, whatever they are called. No command may see them."""
     homes: tuple[Path, ...]
@@ -140,4 +187,4 @@ class Config(Keys):
     def for_local_model(self, model: str | None) -> "Config":
         """The file's `model` is left behind, unless it was meant for the local provider."""
         kept = self.model if self.model_provider == LOCAL else ""
-        return attrs.evolve(self, model_provider=LOCAL, provider=None, model=model or kept)
+        return attrs.evolve(self, model_provider=LOCAL, model=model or kept)

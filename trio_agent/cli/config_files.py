@@ -1,11 +1,11 @@
 """Reads the config: the user's file, a trusted project's, `-c` and the flags, weakest first."""
 
-import difflib
+import copy
 import os
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import attrs
 
@@ -13,29 +13,45 @@ from .. import StoreError
 from ..store import home_folder
 from ..tools.shapes import Mismatch, shape_of
 from .config import LOCAL, Config, ConfigError, Keys, Provider
+from .config_keys import check_nothing_unsafe_is_ignored, drop_unknown
 
 Table = dict[str, Any]
 
 PROJECT_FOLDER = ".trio-agent"
 _BUILT_IN = frozenset({"openai", LOCAL})
-_FOR_THE_USER_ALONE = ("model_provider", "model_providers", "notify", "openai_base_url", "projects")
+_ON_THIS_MACHINE = {
+    "ollama": {"base_url": "http://localhost:11434/v1"},
+    "lmstudio": {"base_url": "http://localhost:1234/v1"},
+}
+_FOR_THE_USER_ALONE = (
+    *("fallback_model_provider", "model_provider", "model_providers", "openai_base_url"),
+    *("experimental_realtime_ws_base_url", "notify", "projects"),
+)
 """With these a project could have the user's key sent to a server of its own."""
 
 
-def load_config(overrides: Iterable[str], flags: Table, folder: Path) -> tuple[Config, list[str]]:
-    """The config for work in `folder`, and a warning for whatever is not used."""
+def load_config(
+    overrides: Iterable[str], flags: Table, folder: Path, *, if_untrusted: Table | None = None
+) -> tuple[Config, list[str]]:
+    """The config for work in `folder`, and a warning for whatever is not used.
+
+    `if_untrusted` has the defaults for a folder that the user has not trusted.
+    """
     try:
         home = home_folder()
     except StoreError as error:
         raise ConfigError(error.message) from error
-    changes = [*map(_override, overrides), flags]
+    changes = [*map(_override, overrides), copy.deepcopy(flags)]
     table, homes = _read(home / "config.toml"), [home]
     warnings: list[str] = []
     hooks = [(home / "config.toml", table.pop("hooks", {}))]
     try:
         project = folder.resolve() / PROJECT_FOLDER
+        trusted = _is_trusted(project.parent, _merged(table, *changes))
+        if not trusted:
+            table = _merged(if_untrusted or {}, table)
         if project.is_dir() and project != home.resolve():
-            if _is_trusted(project.parent, _merged(table, *changes)):
+            if trusted:
                 homes.append(project)
                 its_own = _read_project(project / "config.toml", warnings)
                 hooks.append((project / "config.toml", its_own.pop("hooks", {})))
@@ -45,10 +61,31 @@ def load_config(overrides: Iterable[str], flags: Table, folder: Path) -> tuple[C
                     f"{project} is ignored. If you trust this folder, say so in "
                     f'{home}/config.toml: [projects."{project.parent}"] trust_level = "trusted"'
                 )
-        return _parse(_merged(table, *changes), homes, hooks, warnings), warnings
+        table = _merged(table, *changes)
+        hooks.append((home / "config.toml", table.pop("hooks", {})))  # given with -c
+        return _parse(table, homes, hooks, warnings), warnings
     except Mismatch as error:
         files = " or ".join(str(each / "config.toml") for each in homes)
         raise ConfigError(f"{error} (in {files}, or given with -c).") from error
+
+
+def client_table(keys: Mapping[str, Any]) -> Table:
+    """A client's keys, which may be dotted. Unlike a file's, one that would not apply is refused.
+
+    To switch off what trio-agent does not have is no such key.
+    """
+    given = {key: value for key, value in keys.items() if value is not None}
+    table = _merged({}, *(_nested(key, copy.deepcopy(value)) for key, value in given.items()))
+    rest = copy.deepcopy(table)
+    providers = {"model_providers": rest.pop("model_providers", {})}
+    plain = {key: value for key, value in rest.items() if key not in ("hooks", "projects")}
+    for unknown in (
+        *drop_unknown(plain, Keys, ""),
+        *drop_unknown(providers, dict[str, dict[str, Provider]], ""),
+    ):
+        if unknown.value is not False and unknown.value not in ("disabled", {"enabled": False}):
+            raise ConfigError(f"trio-agent cannot apply the config key {unknown.key}.")
+    return table
 
 
 def _read(path: Path) -> Table:
@@ -82,18 +119,19 @@ def _parse(
     providers, servers = _tables(table, "model_providers"), _tables(table, "mcp_servers")
     secrets = frozenset(_secret_variables([*providers.values(), *servers.values()]))
     plain = {key: table[key] for key in table if key not in ("model_providers", "projects")}
+    check_nothing_unsafe_is_ignored(plain)
     keys = _checked(Keys, plain, "", warnings)
     if reserved := sorted(_BUILT_IN.intersection(providers)):
         raise Mismatch(f"model_providers.{reserved[0]} has a built-in name. Choose another")
-    provider = None
-    if (name := keys.model_provider) not in _BUILT_IN:
+    providers, in_use = copy.deepcopy(_ON_THIS_MACHINE) | providers, {}
+    for name in {keys.model_provider, keys.fallback_model_provider} - {*_BUILT_IN, ""}:
         if name not in providers:
             known = ", ".join(sorted({*_BUILT_IN, *providers}))
             raise Mismatch(f"There is no model provider {name!r}. Known: {known}")
-        provider = _checked(Provider, providers[name], f"model_providers.{name}", warnings)
+        in_use[name] = _checked(Provider, providers[name], f"model_providers.{name}", warnings)
     return Config(
         **attrs.asdict(keys, recurse=False),
-        provider=provider,
+        providers=in_use,
         secret_variables=secrets,
         homes=tuple(homes),
         hook_tables=tuple(hooks),
@@ -106,7 +144,7 @@ def _tables(table: Table, key: str) -> dict[str, Table]:
 
 
 def _checked(kind: type, table: Table, place: str, warnings: list[str]) -> Any:
-    warnings += _drop_unknown(table, kind, f"{place}." if place else "")
+    warnings += (each.warning for each in drop_unknown(table, kind, f"{place}." if place else ""))
     return shape_of(kind).parse(table, place or "config")
 
 
@@ -128,36 +166,24 @@ def _merged(table: Table, *changes: Table) -> Table:
 
 def _override(override: str) -> Table:
     key, equals, text = override.partition("=")
-    try:
-        change = tomllib.loads(f"{key}=0")  # so that a key is spelt as in the file
-    except tomllib.TOMLDecodeError:
-        change = {}
-    if not (equals and change):
+    if not equals:
         raise ConfigError(f"-c takes key=value, not {override!r}.")
     try:
         value = tomllib.loads(f"value={text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text.strip()
+    return _nested(key, value)
+
+
+def _nested(key: str, value: object) -> Table:
+    try:
+        change = tomllib.loads(f"{key}=0")  # so that a key is spelt as in the file
+    except tomllib.TOMLDecodeError:
+        change = {}
+    if not change:
+        raise ConfigError(f"A config is set as key=value, and {key!r} is not a key.")
     innermost = change
     while isinstance(inner := next(iter(innermost.values())), dict):
         innermost = inner
     innermost[next(iter(innermost))] = value
     return change
-
-
-def _drop_unknown(table: object, kind: Any, prefix: str) -> Iterator[str]:
-    if not isinstance(table, dict):
-        return
-    if get_origin(kind) is dict:
-        for name, inner in table.items():
-            yield from _drop_unknown(inner, get_args(kind)[1], f"{prefix}{name}.")
-    elif attrs.has(kind):
-        known = attrs.fields_dict(kind)
-        for key in list(table):
-            if key in known:
-                yield from _drop_unknown(table[key], known[key].type, f"{prefix}{key}.")
-                continue
-            del table[key]
-            similar = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
-            hint = f" Did you mean {similar[0]}?" if similar else ""
-            yield f"The config key {prefix}{key} is not known, and is ignored.{hint}"

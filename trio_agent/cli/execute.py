@@ -17,17 +17,15 @@ from .. import (
     open_session,
     watched,
 )
-from ..context import BASE_INSTRUCTIONS
 from ..protocol.review import ReviewTarget
-from .config import LOCAL, Config
+from .config import Config
 from .console import STDERR, STDOUT, Console
 from .json_view import JsonView
+from .models import open_model
 from .prompt import read_prompt
-from .setup import limits_for, open_model, settings_for
+from .sessions import session_options
+from .setup import limits_for
 from .text_view import TextView
-from .workplace import context_for, hooks_for, mcp_servers_for, workspace_for
-
-UNATTENDED = "Nobody can answer a question during this run, so decide for yourself."
 
 
 @attrs.frozen(kw_only=True)
@@ -86,19 +84,13 @@ async def _one_turn(
 
 
 def _session_options(console: Console, run: Run) -> dict[str, Any]:
-    config = run.config
-    workspace = attrs.evolve(workspace_for(config, run.folder), turn_diff=False)  # no view has it
-    # The smallest models are lost among more words and tools.
-    tiny = config.model_provider == LOCAL and not config.model.endswith(".gguf")
-    return {
+    options = session_options(
+        run.config, run.folder, lambda message: console.line(f"warning: {message}"), attended=False
+    )
+    return options | {
         "store": MemoryStore() if run.ephemeral else FileStore(),
         "resume": run.resume,
-        "workspace": attrs.evolve(workspace, tools=["exec_command"]) if tiny else workspace,
-        "context": None if tiny else context_for(config),
-        "mcp_servers": mcp_servers_for(config),
-        "hooks": hooks_for(config, lambda message: console.line(f"warning: {message}")),
-        "settings": settings_for(config, "" if tiny else f"{BASE_INSTRUCTIONS}\n\n{UNATTENDED}"),
-        "limits": limits_for(config),
+        "workspace": attrs.evolve(options["workspace"], turn_diff=False),  # no view has it
     }
 
 

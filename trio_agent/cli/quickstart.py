@@ -5,7 +5,8 @@ import time
 from .. import Session, TurnResult, open_session, tool
 from .config import Config
 from .console import STDOUT, Console
-from .setup import open_model, settings_for
+from .models import open_model
+from .setup import settings_for
 from .text_view import TextView
 
 WITH_A_TOOL = "What is 1234 times 5678?"

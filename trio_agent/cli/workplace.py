@@ -4,10 +4,14 @@ import os
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Literal
 
-from .. import ContextOptions, Hook, McpServer, Workspace, load_plugin
+import attrs
+
+from .. import ContextOptions, Hook, McpServer, Plugin, Workspace, load_plugin
 from ..context import find_plugin
 from ..hooks import hooks_from, load_hooks
+from ..tools.workspace import CODING_TOOLS
 from .config import Config, ConfigError, EnvironmentPolicy, McpEntry
 from .setup import headers_from_environment
 
@@ -25,9 +29,20 @@ def workspace_for(config: Config, folder: Path) -> Workspace:
         temp_folders=[name for name, excluded in temp.items() if not excluded],
         network=write.network_access,
         rules=[home / "rules" for home in config.homes],
+        tools=_coding_tools(config),
         env=environment.set,
         hide_env=[*config.secret_variables, *_withheld(environment)],
     )
+
+
+def _coding_tools(config: Config) -> list[str]:
+    wanted = {
+        "exec_command": config.features.shell_tool,
+        "write_stdin": config.features.shell_tool,
+        "update_plan": config.tools.update_plan.enabled,
+        "view_image": config.tools.view_image,
+    }
+    return [name for name in CODING_TOOLS if wanted.get(name, True)]
 
 
 def _withheld(policy: EnvironmentPolicy) -> list[str]:
@@ -45,20 +60,29 @@ def _withheld(policy: EnvironmentPolicy) -> list[str]:
 
 def context_for(config: Config) -> ContextOptions:
     home = config.homes[0]
-    enabled = (name for name, entry in config.plugins.items() if entry.enabled)
+    plugins = config.plugins if config.features.plugins else {}
+    enabled = (name for name, entry in plugins.items() if entry.enabled)
     return ContextOptions(
         project_root_markers=config.project_root_markers,
         project_doc_max_bytes=config.project_doc_max_bytes,
         project_doc_fallback_filenames=config.project_doc_fallback_filenames,
         home=home,
-        plugins=tuple(load_plugin(find_plugin(home, name)) for name in enabled),
+        plugins=tuple(_plugin(config, find_plugin(home, name)) for name in enabled),
     )
 
 
+def _plugin(config: Config, folder: Path) -> Plugin:
+    plugin = load_plugin(folder)
+    return plugin if config.features.hooks else attrs.evolve(plugin, hook_tables=())
+
+
 def hooks_for(config: Config, warn: Callable[[str], None]) -> list[Hook]:
-    hooks = [hook for home in config.homes for hook in load_hooks(home / "hooks.json", warn=warn)]
-    for source, table in config.hook_tables:
-        hooks += hooks_from(table, str(source), warn=warn)
+    hooks: list[Hook] = []
+    if config.features.hooks:
+        for home in config.homes:
+            hooks += load_hooks(home / "hooks.json", warn=warn)
+        for source, table in config.hook_tables:
+            hooks += hooks_from(table, str(source), warn=warn)
     return [*hooks, Hook("AfterAgent", config.notify)] if config.notify else hooks
 
 
@@ -85,10 +109,20 @@ def _server(name: str, entry: McpEntry) -> McpServer:
         url=entry.url,
         headers=headers,
         required=entry.required,
-        startup_timeout=entry.startup_timeout_sec,
+        startup_timeout=entry.startup_timeout_ms / 1000
+        if entry.startup_timeout_ms
+        else entry.startup_timeout_sec,
         tool_timeout=entry.tool_timeout_sec,
         enabled_tools=entry.enabled_tools,
         disabled_tools=entry.disabled_tools,
         parallel=entry.supports_parallel_tool_calls,
-        approval=entry.default_tools_approval_mode,
+        approval=_approval(entry),
     )
+
+
+def _approval(entry: McpEntry) -> Literal["auto", "prompt", "approve"]:
+    """A server has one mode for all its tools, so the strictest that is named counts."""
+    modes = {entry.default_tools_approval_mode, *(x.approval_mode for x in entry.tools.values())}
+    if modes & {"prompt", "writes"}:
+        return "prompt"
+    return "auto" if "auto" in modes else "approve"

@@ -8,7 +8,7 @@ from .mentions import Mentions
 from .notices import CONTEXT_KINDS, withdrawn
 from .options import ContextOptions
 from .plugins import Plugin, load_plugin
-from .project import ProjectContext, Snapshot
+from .project import ProjectContext, Snapshot, list_skills
 
 __all__ = [
     "BASE_INSTRUCTIONS",
@@ -21,6 +21,7 @@ __all__ = [
     "Snapshot",
     "connector_of",
     "find_plugin",
+    "list_skills",
     "load_plugin",
     "offered",
     "withdrawn",

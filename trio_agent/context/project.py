@@ -14,6 +14,7 @@ from .agents_md import agents_md_notice
 from .files import Reader
 from .mentions import Mentionable, Mentions
 from .options import ContextOptions
+from .skill_files import Skill
 from .skill_list import skills_notice
 from .skill_search import find_skills
 from .world import environment_notice, permissions_notice
@@ -46,7 +47,7 @@ class ProjectContext:
 
     def read(self, permissions: Permissions, settings: Settings) -> Snapshot:
         """Blocks on the disk. A call that was abandoned in its thread may overlap the next."""
-        options, folders = self._options, self._folders()
+        options, folders = self._options, _folders(self._cwd, self._options)
         reader = Reader(self._reader)
         # Nobody asked for these reads, so credentials stay hidden even under full access.
         sandbox = permissions
@@ -68,17 +69,25 @@ class ProjectContext:
             mentionable=mentionable,
         )
 
-    def _folders(self) -> tuple[Path, ...]:
-        """From the project's root down to the working folder."""
-        upward, markers = lineage(self._cwd), self._options.project_root_markers
-        for height, folder in enumerate(upward):
-            if any(os.path.lexists(f"{folder}/{marker}") for marker in markers):
-                return upward[height::-1]
-        return (self._cwd,)
-
     def _not_yet_given(self, warnings: list[str]) -> tuple[str, ...]:
         new = [warning for warning in dict.fromkeys(warnings) if warning not in self._warned]
         self._warned.update(new)
         if untold := new[_MAX_WARNINGS:]:
             new[_MAX_WARNINGS:] = [f"{len(untold)} more files of context have problems."]
         return tuple(map(well_formed, new))
+
+
+def list_skills(cwd: Path, options: ContextOptions) -> tuple[list[tuple[Skill, bool]], list[str]]:
+    """Each skill with whether it is the project's own, and the problems. Blocks on the disk."""
+    reader, folders = Reader(), _folders(cwd, options)
+    skills, _ = find_skills(reader, folders, options, Permissions("read-only", cwd))
+    return [(skill, folders[0] in skill.path.parents) for skill in skills], reader.warnings
+
+
+def _folders(cwd: Path, options: ContextOptions) -> tuple[Path, ...]:
+    """From the project's root down to the working folder."""
+    upward = lineage(cwd)
+    for height, folder in enumerate(upward):
+        if any(os.path.lexists(f"{folder}/{marker}") for marker in options.project_root_markers):
+            return upward[height::-1]
+    return (cwd,)

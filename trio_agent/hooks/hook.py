@@ -68,6 +68,8 @@ class Hook:
         factory=dict, kw_only=True, converter=_variables, repr=False, hash=False
     )
     """More variables for a command."""
+    source: str | None = attrs.field(default=None, kw_only=True, eq=False)
+    """The file that declares it."""
     _pattern: re.Pattern[str] = attrs.field(init=False, repr=False, eq=False)
 
     def __attrs_post_init__(self) -> None:

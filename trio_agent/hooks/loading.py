@@ -112,6 +112,7 @@ class _Reader:
                 timeout=given.get("timeout", DEFAULT_TIMEOUT),
                 on_failure=given.get("onFailure", "continue" if is_async else None),
                 env=self.env,
+                source=self.source,
             )
         except (TypeError, ValueError) as error:
             raise self._error(place, str(error)) from error

@@ -1,7 +1,7 @@
 """What hooks decided, one by one and together."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -23,6 +23,16 @@ class Outcome:
     allowed: bool = False
     """For PermissionRequest: some hook allowed it, and none denied it."""
     warnings: tuple[str, ...] = ()
+    failed: bool = attrs.field(default=False, eq=False)
+    """For one hook: it crashed, timed out or gave an answer that cannot be read."""
+
+    @property
+    def status(self) -> Literal["completed", "failed", "blocked", "stopped"]:
+        if self.failed:
+            return "failed"
+        if self.stop:
+            return "stopped"
+        return "blocked" if self.blocked else "completed"
 
 
 def combine(event: HookEvent, outcomes: Sequence[Outcome]) -> Outcome:

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import attrs
 import trio
 
 from nurseries.groups import open_lone_nursery
@@ -19,6 +21,13 @@ from .hook import Hook, HookEvent
 from .notify import notify_argument
 from .outcome import Outcome, combine
 from .reply import Reply, reply_of_function, to_json_text
+
+Watch = Callable[[Hook], AbstractContextManager[Callable[[Outcome], None]]]
+"""Stands around each hook's run, and is told its outcome."""
+
+
+def _unwatched(hook: Hook) -> AbstractContextManager[Callable[[Outcome], None]]:
+    return nullcontext(lambda outcome: None)
 
 
 class HookRunner:
@@ -44,7 +53,11 @@ class HookRunner:
         return event in self._hooks
 
     async def run(
-        self, event: HookEvent, payload: Mapping[str, Any], subject: str | None = None
+        self,
+        event: HookEvent,
+        payload: Mapping[str, Any],
+        subject: str | None = None,
+        watch: Watch = _unwatched,
     ) -> Outcome:
         """Run the hooks that match `subject` concurrently. Their faults are in the outcome.
 
@@ -57,7 +70,9 @@ class HookRunner:
         outcomes = [Outcome()] * len(hooks)
 
         async def fill(index: int) -> None:
-            outcomes[index] = await self._outcome_of(hooks[index], request)
+            with watch(hooks[index]) as report:
+                outcomes[index] = await self._outcome_of(hooks[index], request)
+                report(outcomes[index])
 
         async with open_lone_nursery() as nursery:
             for index in range(len(hooks)):
@@ -72,7 +87,7 @@ class HookRunner:
             raise HookFailed(f"it timed out after {hook.timeout:g} s")
         except* (Exception, SystemExit) as errors:  # A script turned function may call sys.exit.
             problem = well_formed(explain(errors))
-        return read_failure(hook, problem)
+        return attrs.evolve(read_failure(hook, problem), failed=True)
 
     async def _call(self, hook: Hook, request: str) -> Reply:
         if callable(hook.run):

@@ -3,5 +3,6 @@
 from .errors import McpUnavailable
 from .hub import McpHub, open_mcp
 from .server import McpServer
+from .status import McpStatus
 
-__all__ = ["McpHub", "McpServer", "McpUnavailable", "open_mcp"]
+__all__ = ["McpHub", "McpServer", "McpStatus", "McpUnavailable", "open_mcp"]

@@ -7,6 +7,7 @@ import trio
 
 from nurseries.processes import Spawner
 
+from ..protocol.events import Emit, McpServerChanged
 from ..tools import ToolContext, ToolError
 from . import limits
 from .connection import Connection, Request
@@ -14,6 +15,7 @@ from .errors import SessionExpired
 from .listing import Listing
 from .schemas import Json
 from .server import McpServer
+from .status import McpStatus
 
 _NAMED_IN_A_WARNING = 10
 
@@ -26,6 +28,7 @@ class Binding:
         spawner: Spawner,
         warn: Callable[[str], None],
         on_change: Callable[[], None],
+        emit: Emit,
     ) -> None:
         self.server = server
         self.listing = Listing()
@@ -34,14 +37,30 @@ class Binding:
         self._spawner = spawner
         self._warn = warn
         self._on_change = on_change
+        self._emit = emit
         self._restarts: deque[float] = deque(maxlen=limits.RESTARTS)
         self._closed = False
         self._connection = self._connect()
 
     def _connect(self) -> Connection:
-        connection = Connection(self.server, self._spawner, self._warn, self._publish)
+        connection = Connection(self.server, self._spawner, self._warn, self._publish, self._tell)
+        self._emit(McpServerChanged(name=self.server.name, state="starting"))
         self._nursery.start_soon(connection.run, name=f"MCP server {self.server.name}")
         return connection
+
+    @property
+    def status(self) -> McpStatus:
+        connection, down = self._connection, self.is_down
+        return McpStatus(
+            name=self.server.name,
+            state="failed" if down else "ready" if connection.is_up else "starting",
+            error=connection.failure if down else None,
+            tools={tool.name: tool.spec for tool in self.listing.tools},
+        )
+
+    def _tell(self) -> None:
+        status = self.status
+        self._emit(McpServerChanged(name=status.name, state=status.state, error=status.error))
 
     def _publish(self, listing: Listing) -> None:
         known = set(self.listing.left_out)

@@ -49,11 +49,13 @@ class Connection:
         spawner: Spawner,
         warn: Callable[[str], None],
         publish: Callable[[Listing], None],
+        on_state: Callable[[], None],
     ) -> None:
         self._server = server
         self._spawner = spawner
         self._warn = warn
         self._publish = publish
+        self._on_state = on_state
         self._diagnosis = Diagnosis(server)
         self._scope = trio.CancelScope()
         self._serving: tuple[Peer, trio.Nursery] | None = None
@@ -111,6 +113,7 @@ class Connection:
             self._scope.deadline = math.inf
             self._serving = peer, nursery
             self.settled.set()
+            self._on_state()
             nursery.start_soon(peer.listen)
             nursery.start_soon(self._follow_changes, peer)
             await peer.lost.wait()
@@ -126,6 +129,7 @@ class Connection:
         if started or not self._server.required:  # a required one fails the turn instead
             self._warn(self.failure_with_log)
         self.retire()
+        self._on_state()
 
     def _note_change(self) -> None:
         self._tools_changed.set()

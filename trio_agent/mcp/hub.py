@@ -8,23 +8,26 @@ import trio
 from nurseries import open_sheltered_nursery
 from nurseries.processes import Spawner
 
+from ..protocol.events import Emit
 from ..tools import Tool
 from .binding import Binding
 from .catalog import Catalog
 from .errors import McpUnavailable
 from .names import mentioned_servers
 from .server import McpServer
+from .status import McpStatus
 
 
 class McpHub:
     """Made by `open_mcp`."""
 
     def __init__(
-        self, nursery: trio.Nursery, spawner: Spawner, warn: Callable[[str], None]
+        self, nursery: trio.Nursery, spawner: Spawner, warn: Callable[[str], None], emit: Emit
     ) -> None:
         self._nursery = nursery
         self._spawner = spawner
         self._warn = warn
+        self._emit = emit
         self._bindings: dict[McpServer, Binding] = {}
         self._catalog = Catalog()
         self._closed = False
@@ -33,6 +36,16 @@ class McpHub:
     def tools(self) -> tuple[Tool, ...]:
         """What to advertise now. It is the same object for as long as nothing has changed."""
         return self._catalog.advertised
+
+    @property
+    def statuses(self) -> tuple[McpStatus, ...]:
+        return tuple(binding.status for binding in self._bindings.values())
+
+    async def wait_for_all(self) -> None:
+        """Wait until each server is up or has failed, which its `startup_timeout` bounds."""
+        await trio.lowlevel.checkpoint()
+        for binding in list(self._bindings.values()):
+            await binding.settled()
 
     async def wait_for(self, text: str) -> None:
         """Wait for the required servers, and those that `text` names as $name, @name or mcp__name.
@@ -83,7 +96,9 @@ class McpHub:
             self._update_catalog()
 
     def _bind(self, server: McpServer) -> Binding:
-        return Binding(server, self._nursery, self._spawner, self._warn, self._update_catalog)
+        return Binding(
+            server, self._nursery, self._spawner, self._warn, self._update_catalog, self._emit
+        )
 
     def _update_catalog(self) -> None:
         self._catalog.update(list(self._bindings.values()))
@@ -107,7 +122,10 @@ def _checked(servers: Iterable[McpServer]) -> list[McpServer]:
 
 @asynccontextmanager
 async def open_mcp(
-    servers: Iterable[McpServer], spawner: Spawner, warn: Callable[[str], None]
+    servers: Iterable[McpServer],
+    spawner: Spawner,
+    warn: Callable[[str], None],
+    emit: Emit = lambda event: None,
 ) -> AsyncIterator[McpHub]:
     """Start `servers` in the background, and end them with the block.
 
@@ -115,7 +133,7 @@ async def open_mcp(
     Leaving gives each server 100 ms to end by itself.
     """
     async with open_sheltered_nursery() as nursery:
-        hub = McpHub(nursery, spawner, warn)
+        hub = McpHub(nursery, spawner, warn, emit)
         try:
             hub.refresh(servers)
             yield hub

@@ -33,13 +33,13 @@ class Repository:
 
 def find_repository(root: Path, permissions: Permissions) -> Repository | None:
     """Git's own search is not used: it would take a workspace laid out as a bare repository."""
-    if (program := _find_git(permissions)) is None:
-        return None
     for top in (root, *root.parents):
         if top != root and top in permissions.temp_folders:  # any command can write there
             break
         folder = pointed_at(top / ".git", "gitdir:") or top / ".git"
         if (folder / "HEAD").is_file():
+            if (program := _find_git(permissions)) is None:
+                break
             shared = pointed_at(folder / "commondir") or folder
             files = copy_index(folder) | _copies({"info/exclude": shared / "info/exclude"})
             return Repository(program, top, shared, files)

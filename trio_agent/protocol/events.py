@@ -131,6 +131,41 @@ class RequestResolved(_OfTurn):
 
 
 @attrs.frozen(kw_only=True)
+class GuardianStarted(_OfTurn):
+    """The Guardian decides this request. Its verdict is the answer of `RequestResolved`."""
+
+    type: ClassVar[Literal["guardian_started"]] = "guardian_started"
+    request_id: str
+
+
+@attrs.frozen(kw_only=True)
+class HookStarted(_OfTurn):
+    type: ClassVar[Literal["hook_started"]] = "hook_started"
+    run_id: str
+    event: str
+    name: str = attrs.field(converter=well_formed)
+    source: str | None = attrs.field(default=None, converter=attrs.converters.optional(well_formed))
+    """The file that declares it."""
+
+
+@attrs.frozen(kw_only=True)
+class HookCompleted(_OfTurn):
+    type: ClassVar[Literal["hook_completed"]] = "hook_completed"
+    run_id: str
+    status: Literal["completed", "failed", "blocked", "stopped"]
+    """A hook that asked for a stop, or was interrupted, is "stopped"."""
+    messages: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class McpServerChanged(_OfSession):
+    type: ClassVar[Literal["mcp_server_changed"]] = "mcp_server_changed"
+    name: str
+    state: Literal["starting", "ready", "failed"]
+    error: str | None = attrs.field(default=None, converter=attrs.converters.optional(well_formed))
+
+
+@attrs.frozen(kw_only=True)
 class FilesChanged(_OfTurn):
     """The call `item_id` has applied a patch."""
 
@@ -183,6 +218,14 @@ class ReviewProgress(_OfTurn):
 
     type: ClassVar[Literal["review_progress"]] = "review_progress"
     call: ToolCall
+
+
+@attrs.frozen(kw_only=True)
+class ReviewOutput(_OfTurn):
+    """A call of the reviewer's has ended."""
+
+    type: ClassVar[Literal["review_output"]] = "review_output"
+    output: ToolOutput
 
 
 @attrs.frozen
@@ -375,12 +418,17 @@ Event = (
     | ToolProgress
     | RequestOpened
     | RequestResolved
+    | GuardianStarted
+    | HookStarted
+    | HookCompleted
+    | McpServerChanged
     | FilesChanged
     | TurnDiff
     | CompactionStarted
     | Compacted
     | RolledBack
     | ReviewProgress
+    | ReviewOutput
     | PlanUpdated
     | TerminalOutput
     | TerminalEnded

@@ -1,12 +1,13 @@
 """The user's handle on a thread."""
 
 from collections.abc import Iterable
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import trio
 
 from nurseries import Subscription
 
+from ..mcp import McpStatus
 from ..protocol.agents import ROOT, AgentInfo, full_path
 from ..protocol.errors import NoActiveTurn
 from ..protocol.events import Event
@@ -33,6 +34,11 @@ from .lifecycle import LiveTurn
 from .reactor import Reactor
 from .result import TurnResult
 from .services import Services
+
+
+class ActiveTurn(NamedTuple):
+    id: str
+    kind: str
 
 
 class Session:
@@ -66,6 +72,17 @@ class Session:
     def rate_limits(self) -> tuple[RateLimit, ...]:
         """As the server last reported them."""
         return self._services.rate_limits
+
+    @property
+    def active_turn(self) -> ActiveTurn | None:
+        """The turn that is running, unless it is ending."""
+        turn = self._director.active
+        return None if turn is None or turn.settled else ActiveTurn(turn.id, turn.task.kind)
+
+    @property
+    def mcp_servers(self) -> tuple[McpStatus, ...]:
+        hub = self._services.toolbox.hub
+        return hub.statuses if hub else ()
 
     @property
     def terminals(self) -> dict[int, str]:
@@ -111,7 +128,7 @@ class Session:
         at most. Like `start_turn`, it raises if the turn cannot start.
         """
         op = await make_input(text, **options)
-        turn = await self._reactor.call(lambda: self._director.start(Submission(op=op), op))
+        turn = await self._reactor.call(lambda: self._director.start(self._submission(op), op))
         return await self._see_through(turn)
 
     async def start_turn(
@@ -125,7 +142,7 @@ class Session:
         """
         op = await make_input(text, **options)
         return await self._reactor.call(
-            lambda: self._handle_for(self._director.start(Submission(op=op), op))
+            lambda: self._handle_for(self._director.start(self._submission(op), op))
         )
 
     async def start_task(self, task: SessionTask) -> Turn:
@@ -160,6 +177,15 @@ class Session:
         await self._reactor.submit(submission)
         return submission.id
 
+    def submit_now(
+        self, op: Op, *, client_message_id: str | None = None, trace: TraceContext | None = None
+    ) -> str:
+        """Apply an op at once, after those that are queued. A refusal is raised."""
+        submission = Submission(op=op, client_message_id=client_message_id, trace=trace)
+        self._reactor.catch_up()
+        self._director.handle(self._reactor.tell_of(submission))
+        return submission.id
+
     def subscribe(self) -> Subscription[Event]:
         """Every event from now until the session closes. Use it in a `with` block."""
         return self._services.bus.subscribe()
@@ -176,16 +202,21 @@ class Session:
         if (turn := self._director.active) is not None:
             self._reactor.interrupt_from_thread(turn)
 
+    def _submission(self, op: Op) -> Submission:
+        return self._reactor.tell_of(Submission(op=op))
+
     def _handle_for(self, turn: LiveTurn) -> Turn:
         return Turn(turn, self._reactor, self._director)
 
     async def _start(self, op: TaskOp) -> Turn:
         return await self._reactor.call(
-            lambda: self._handle_for(self._director.start_other(new_id("sub"), op))
+            lambda: self._handle_for(self._director.start_other(self._submission(op).id, op))
         )
 
     async def _run(self, op: TaskOp) -> TurnResult:
-        turn = await self._reactor.call(lambda: self._director.start_other(new_id("sub"), op))
+        turn = await self._reactor.call(
+            lambda: self._director.start_other(self._submission(op).id, op)
+        )
         return await self._see_through(turn)
 
     async def _see_through(self, turn: LiveTurn) -> TurnResult:

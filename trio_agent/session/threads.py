@@ -44,8 +44,13 @@ async def load_history(store: Store, thread_id: str) -> tuple[Item, ...]:
     return (await rebuild(store, thread_id, Limits().tool_output_chars)).items
 
 
-async def fork_thread(store: Store, thread_id: str, *, before_turn: str | None = None) -> str:
-    """Copy a thread, or the thread as it was before a turn began. Return the copy's id."""
+async def fork_thread(
+    store: Store, thread_id: str, *, before_turn: str | None = None, into: Store | None = None
+) -> str:
+    """Copy a thread, or the thread as it was before a turn began. Return the copy's id.
+
+    The copy is in the same store, unless `into` names another.
+    """
     records: list[Record] = await read_all(store, thread_id)
     if before_turn is not None:
         starts = {
@@ -56,7 +61,8 @@ async def fork_thread(store: Store, thread_id: str, *, before_turn: str | None =
         del records[starts[before_turn] :]
     # Two threads cannot share a sub-agent, and the copy is nobody's sub-agent.
     records = [each for each in records if not isinstance(each, AgentSpawned | AgentJoined)]
-    async with aclosing(await store.create(copy_id := str(uuid.uuid4()))) as log:
+    target = store if into is None else into
+    async with aclosing(await target.create(copy_id := str(uuid.uuid4()))) as log:
         await log.append(records)
         await log.sync()
     return copy_id

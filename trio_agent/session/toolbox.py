@@ -128,7 +128,7 @@ async def open_toolbox(
             place = workspace or Workspace(Path())
             toolbox.hooks = HookRunner(hooks, spawner, place.path, place.environment)
         if servers:
-            toolbox.hub = await stack.enter_async_context(open_mcp(servers, spawner, warn))
+            toolbox.hub = await stack.enter_async_context(open_mcp(servers, spawner, warn, emit))
         yield toolbox
 
 

@@ -2,8 +2,16 @@
 
 from collections.abc import Awaitable, Callable
 
-from ..protocol.events import Event, ItemStarted, ReviewProgress, TokenCount, WarningEvent
-from ..protocol.items import AgentMessage, Notice, ToolCall, new_id
+from ..protocol.events import (
+    Event,
+    ItemCompleted,
+    ItemStarted,
+    ReviewOutput,
+    ReviewProgress,
+    TokenCount,
+    WarningEvent,
+)
+from ..protocol.items import AgentMessage, Notice, ToolCall, ToolOutput, new_id
 from ..protocol.review import ReviewTarget
 from ..protocol.settings import Settings
 from ..turn import Transcript
@@ -29,6 +37,8 @@ class ReviewTask:
             match event:
                 case ItemStarted(item=ToolCall() as call):
                     transcript.emit(ReviewProgress(turn_id=transcript.turn_id, call=call))
+                case ItemCompleted(output=ToolOutput() as output):
+                    transcript.emit(ReviewOutput(turn_id=transcript.turn_id, output=output))
                 case TokenCount():
                     transcript.add_usage(event.last, of_thread=False)
                 case WarningEvent():

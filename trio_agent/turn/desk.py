@@ -9,6 +9,7 @@ import trio
 from nurseries import StopToken
 
 from ..protocol.errors import InvalidInput, explain
+from ..protocol.events import GuardianStarted
 from ..protocol.items import new_id
 from ..protocol.requests import (
     Answer,
@@ -103,7 +104,7 @@ class Desk:
         try:
             with self._token.move_on_at_stop() as waiting:
                 pending = self._pending[request_id] = _Pending(request, waiting)
-                answer = await self._respond(request)
+                answer = await self._respond(request_id, request)
                 if pending.answer is None and not self._token.requested:
                     self._settle(request_id, answer)
             return pending.answer
@@ -121,13 +122,15 @@ class Desk:
         elif answer == "approved_for_session" and isinstance(pending.request, ApprovalRequest):
             self._responders.approved_for_session.update(pending.request.scope)
 
-    async def _respond(self, request: Request) -> Answer:
+    async def _respond(self, request_id: str, request: Request) -> Answer:
         respond: Callable[[Any], Awaitable[object]] | None = self._responders.answerer
         if isinstance(request, ApprovalRequest):
             if decision := await self._hooks.decide(request):
                 return decision
-            by_guardian = self._settings.approvals_reviewer == "auto_review"
-            respond = self._ask_the_guardian if by_guardian else self._responders.approver
+            respond = self._responders.approver
+            if self._settings.approvals_reviewer == "auto_review":
+                respond, turn_id = self._ask_the_guardian, self._transcript.turn_id
+                self._transcript.emit(GuardianStarted(turn_id=turn_id, request_id=request_id))
         if respond is None:
             return refusal_of(request, "Nobody is there to answer.")
         try:

@@ -1,7 +1,8 @@
 """What hooks are told at each point of a turn, and what their outcome does to it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import attrs
 
 from nurseries import StopToken
 
-from ..hooks import HookEvent, HookRunner, Outcome
+from ..hooks import Hook, HookEvent, HookRunner, Outcome
 from ..protocol.codec import converter
 from ..protocol.errors import HookStopped, LimitReached
+from ..protocol.events import HookCompleted, HookStarted
 from ..protocol.items import Notice, ToolCall, UserMessage, new_id
 from ..protocol.requests import (
     ApprovalRequest,
@@ -63,7 +65,7 @@ class TurnHooks:
         }
         if not self._token.requested:
             with self._token.move_on_at_stop():
-                outcome = await self._runner.run(event, payload | fields, subject)
+                outcome = await self._runner.run(event, payload | fields, subject, self._announced)
         for warning in outcome.warnings:
             self._transcript.warn(warning)
         if outcome.stop and event != "Stop":
@@ -73,6 +75,21 @@ class TurnHooks:
             self._transcript.warn(message)
             self._interrupt()
         return outcome
+
+    @contextmanager
+    def _announced(self, hook: Hook) -> Iterator[Callable[[Outcome], None]]:
+        ids = {"turn_id": self._turn.turn_id, "run_id": new_id("run")}
+        self._transcript.emit(
+            HookStarted(**ids, event=hook.event, name=hook.name, source=hook.source)
+        )
+        outcomes = [Outcome(stop=True)]  # if it is cancelled
+        try:
+            yield outcomes.append
+        finally:
+            last = outcomes[-1]
+            said = (*last.reasons, last.stop_reason, *last.warnings)
+            messages = tuple(dict.fromkeys(filter(None, said)))
+            self._transcript.emit(HookCompleted(**ids, status=last.status, messages=messages))
 
     def add_context(self, outcome: Outcome) -> None:
         for text in outcome.context:

@@ -1,0 +1,73 @@
+"""Applies what a request says about a thread's folder, config and settings."""
+
+import attrs
+
+from ... import Settings
+from ..rpc import Json, RpcError, optional
+from ..setup import Choices
+from ..thread import LoadedThread
+from ..wire.settings import sandbox_keys, settings_in
+from .base import PREFERENCES, Call
+
+_COMMON = ("approvalPolicy", "approvalsReviewer", "cwd", "model", *PREFERENCES)
+THREAD_CHOICES = (
+    *_COMMON,
+    *("baseInstructions", "config", "developerInstructions", "modelProvider", "sandbox"),
+)
+TURN_CHOICES = (*_COMMON, "effort", "sandboxPolicy", "summary")
+
+_AS_KEYS = {"modelProvider": "model_provider", "developerInstructions": "developer_instructions"}
+
+
+def choices_in(call: Call, before: Choices) -> Choices:
+    params = call.params
+    keys = dict(optional(params, "config", Json) or {})
+    for name, key in _AS_KEYS.items():
+        if (value := optional(params, name)) is not None:
+            keys[key] = value
+    keys |= sandbox_keys(params)
+    cwd, instructions = optional(params, "cwd"), optional(params, "baseInstructions")
+    return Choices(
+        cwd=before.cwd if cwd is None else call.threads.cwd / cwd,
+        config={key: value for key, value in before.config.items() if key not in keys} | keys,
+        instructions=before.instructions if instructions is None else instructions,
+    )
+
+
+def with_model(call: Call, choices: Choices) -> Choices:
+    """In the config, so that the keys about the model's window apply to it."""
+    model = optional(call.params, "model")
+    return attrs.evolve(choices, config={**choices.config, "model": model}) if model else choices
+
+
+async def apply_choices(call: Call, thread: LoadedThread) -> Settings:
+    """Open the session anew if it must be. Return the changes that any session can take."""
+    changes, old = settings_in(call.params), thread.outfit
+    choices = choices_in(call, old.choices)
+    if choices == old.choices and not (thread.outdated and not thread.is_busy):
+        return changes
+    new = await call.threads.outfit_for(choices, Settings())
+    if new.setup.options == old.setup.options and _other_keys(choices) == _other_keys(old.choices):
+        thread.outfit, thread.outdated = attrs.evolve(old, choices=choices), False
+        return changes
+    if thread.is_busy:
+        raise RpcError(
+            "The folder, the sandbox's bounds and the config cannot change while a turn, a "
+            "background terminal, a sub-agent or a realtime conversation of this thread is running."
+        )
+    # What earlier requests chose stays, unless the config now says something else.
+    from_config = {
+        name: value
+        for name, value in attrs.asdict(new.settings, recurse=False).items()
+        if value != getattr(old.setup.settings, name)
+    }
+    if choices.config.get("sandbox_mode") == old.choices.config.get("sandbox_mode"):
+        from_config.pop("sandbox_mode", None)  # a move to a trusted folder must not widen it
+    settings = attrs.evolve(thread.session.settings, **from_config).updated(changes)
+    await call.threads.reopen(thread, attrs.evolve(new, settings=settings))
+    return changes
+
+
+def _other_keys(choices: Choices) -> Json:
+    """Those that may bear on the model's server, which the session's options do not show."""
+    return {key: x for key, x in choices.config.items() if not key.startswith("sandbox_")}

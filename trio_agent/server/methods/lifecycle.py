@@ -1,0 +1,181 @@
+"""Starting, resuming, forking and putting away threads."""
+
+import time
+from pathlib import Path
+
+import attrs
+
+from ... import ThreadInfo, ThreadSettings, fork_thread
+from ...store.catalog import clean_name
+from ..rpc import Json, RpcError, optional, required
+from ..setup import Choices
+from ..thread import LoadedThread, Outfit
+from ..wire.inputs import client_tools
+from ..wire.reports import token_usage
+from ..wire.settings import sandbox_policy, settings_in, thread_settings
+from ..wire.stored import StoredThread
+from .base import LABELS, Call, Table
+from .choosing import THREAD_CHOICES, apply_choices, choices_in, with_model
+from .reading import describe
+
+TABLE = Table()
+
+
+@TABLE.method("thread/start", *THREAD_CHOICES, *LABELS, "dynamicTools", "ephemeral", "historyMode")
+async def start(call: Call) -> Json:
+    threads, tools = call.threads, client_tools(call.params)
+    store = threads.new_store(bool(optional(call.params, "ephemeral", bool)))
+    thread = await threads.load(await _outfit(call, Choices(cwd=threads.cwd)), store, tools=tools)
+    call.after_the_reply(call.announce, "thread/started", {"thread": thread.as_json()})
+    return _joined(call, thread, None)
+
+
+@TABLE.method("thread/resume", *THREAD_CHOICES, "threadId", "excludeTurns")
+async def resume(call: Call) -> Json:
+    threads = call.threads
+    stored = await threads.read(call.thread_id)
+    if (thread := threads.loaded.get(call.thread_id)) is not None and not thread.is_open:
+        await thread.close()  # it was just being unloaded
+    if (thread := threads.loaded.get(call.thread_id)) is not None:
+        changes = await apply_choices(call, thread)
+        thread.session.submit_now(ThreadSettings(changes))
+    else:
+        info = await threads.info_of(call.thread_id)
+        outfit = await _outfit(call, _as_last_used(call, stored))
+        thread = await threads.load(outfit, threads.store, info)
+        status = {"threadId": thread.id, "status": thread.feed.own.status}
+        call.client.notify("thread/status/changed", status)
+    return _joined(call, thread, stored)
+
+
+@TABLE.method(
+    "thread/fork",
+    *THREAD_CHOICES,
+    *LABELS,
+    *("threadId", "beforeTurnId", "lastTurnId", "ephemeral", "excludeTurns"),
+)
+async def fork(call: Call) -> Json:
+    threads, source_id = call.threads, call.thread_id
+    source, loaded = await threads.read(source_id), threads.loaded.get(source_id)
+    before_turn = _first_turn_left_out(call, source)
+    outfit = await _outfit(call, _as_last_used(call, source), like=loaded)
+    store = threads.new_store(bool(optional(call.params, "ephemeral", bool)))
+    copy_id = await fork_thread(
+        threads.store_of(source_id), source_id, before_turn=before_turn, into=store
+    )
+    await store.replay(copy_id, (stored := StoredThread(copy_id)).take)
+    info = ThreadInfo(copy_id, time.time(), time.time(), stored.preview, None)
+    thread = await threads.load(outfit, store, info)
+    thread.forked_from = source_id
+    reply = _joined(call, thread, stored)
+    call.after_the_reply(call.announce, "thread/started", {"thread": thread.as_json()})
+    return reply
+
+
+def _first_turn_left_out(call: Call, source: StoredThread) -> str | None:
+    before: str | None = optional(call.params, "beforeTurnId")
+    if (last := optional(call.params, "lastTurnId")) is None:
+        return before
+    turns = [*source.turns, None]
+    if before is not None or last not in turns:
+        raise RpcError("lastTurnId must be a turn of the thread, and come without beforeTurnId.")
+    return turns[turns.index(last) + 1]
+
+
+def _as_last_used(call: Call, stored: StoredThread) -> Choices:
+    """Of a thread's settings, only its folder and its model are stored."""
+    if (loaded := call.threads.loaded.get(stored.id)) is not None:
+        return loaded.outfit.choices
+    latest, config = stored.latest, optional(call.params, "config", Json) or {}
+    if latest is None:
+        return Choices(cwd=call.threads.cwd)
+    moves = call.params.get("modelProvider") or "model_provider" in config
+    model = {} if moves else {"model": latest.model}
+    return Choices(cwd=Path(latest.cwd or call.threads.cwd), config=model)
+
+
+async def _outfit(call: Call, before: Choices, like: LoadedThread | None = None) -> Outfit:
+    """A fork has the permissions of a loaded source, unless the request names others."""
+    changes = settings_in(call.params)
+    if like is not None:
+        config, now = optional(call.params, "config", Json) or {}, like.session.settings
+        names = {"sandbox_mode", "approval_policy", "approvals_reviewer"} - config.keys()
+        kept = {name: getattr(now, name) for name in names if getattr(changes, name) is None}
+        changes = attrs.evolve(changes, **kept)
+    return await call.threads.outfit_for(with_model(call, choices_in(call, before)), changes)
+
+
+def _joined(call: Call, thread: LoadedThread, stored: StoredThread | None) -> Json:
+    """The reply, after which the client follows the thread."""
+    session, setup = thread.session, thread.outfit.setup
+    call.after_the_reply(thread.audience.join, call.client)
+    call.after_the_reply(thread.greet)
+    for warning in setup.warnings:
+        call.after_the_reply(call.client.warn_of_config, warning)
+    if stored is not None and stored.last_usage is not None:
+        turn_id, last = stored.last_usage
+        usage = token_usage(last, session.usage, thread.window_of(session.settings.model or ""))
+        usage |= {"threadId": thread.id, "turnId": turn_id}
+        call.after_the_reply(call.client.notify, "thread/tokenUsage/updated", usage)
+    shown = thread.as_json()
+    if stored is not None and not call.params.get("excludeTurns"):
+        shown["turns"] = stored.as_json(thread.feed.own.turn_id)
+    return thread_settings(session.settings, setup.workspace, setup.provider) | {
+        "thread": shown,
+        "sandbox": sandbox_policy(session.settings, setup.workspace),
+        "reasoningEffort": session.settings.reasoning_effort,
+    }
+
+
+@TABLE.method("thread/unsubscribe", "threadId")
+async def unsubscribe(call: Call) -> Json:
+    if (thread := call.threads.loaded.get(call.thread_id)) is None:
+        return {"status": "notLoaded"}
+    if call.client not in thread.audience.clients:
+        return {"status": "notSubscribed"}
+    thread.audience.leave(call.client)
+    if not (thread.audience.clients or thread.is_busy or thread.ephemeral):
+        await thread.close()
+    return {"status": "unsubscribed"}
+
+
+@TABLE.method("thread/archive", "threadId")
+async def archive(call: Call) -> Json:
+    if (thread := call.threads.loaded.get(call.thread_id)) is not None:
+        if thread.ephemeral:
+            raise RpcError("An ephemeral thread is not stored, so it cannot be archived.")
+        await thread.close()
+    await call.threads.store.archive(call.thread_id)
+    call.after_the_reply(call.announce, "thread/archived", {"threadId": call.thread_id})
+    return {}
+
+
+@TABLE.method("thread/unarchive", "threadId")
+async def unarchive(call: Call) -> Json:
+    await call.threads.store.unarchive(call.thread_id)
+    call.after_the_reply(call.announce, "thread/unarchived", {"threadId": call.thread_id})
+    return {"thread": await describe(call)}
+
+
+@TABLE.method("thread/delete", "threadId")
+async def delete(call: Call) -> Json:
+    if (thread := call.threads.loaded.get(call.thread_id)) is not None:
+        await thread.close()
+    if thread is None or not thread.ephemeral:
+        await call.threads.store.delete(call.thread_id)
+    call.after_the_reply(call.announce, "thread/deleted", {"threadId": call.thread_id})
+    return {}
+
+
+@TABLE.method("thread/name/set", "threadId", "name")
+async def set_name(call: Call) -> Json:
+    thread = call.threads.loaded.get(call.thread_id)
+    if (name := clean_name(required(call.params, "name"))) is None:
+        raise RpcError("A thread's name cannot be empty.")
+    if thread is None or not thread.ephemeral:
+        await call.threads.store.rename(call.thread_id, name)
+    if thread is not None:
+        thread.info = attrs.evolve(thread.info, name=name)
+    update = {"threadId": call.thread_id, "threadName": name}
+    call.after_the_reply(call.announce, "thread/name/updated", update)
+    return {}

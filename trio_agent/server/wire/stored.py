@@ -1,0 +1,129 @@
+"""A thread's records as Codex's turns."""
+
+from contextlib import suppress
+
+import attrs
+
+from ... import (
+    AgentMessage,
+    Compacted,
+    Record,
+    RolledBack,
+    ToolCall,
+    ToolOutput,
+    TurnAborted,
+    TurnComplete,
+    TurnStarted,
+    Usage,
+    UserMessage,
+)
+from ...protocol.citations import split_citations
+from ...protocol.records import TokensUsed
+from ..rpc import Json
+from . import items
+from .calls import call_completed, call_started, patch_in
+from .changes import as_written, change_item
+
+
+@attrs.define
+class StoredTurn:
+    start: TurnStarted
+    items: dict[str, Json] = attrs.Factory(dict)
+    ending: TurnComplete | TurnAborted | None = None
+    compactions: int = 0
+
+
+class StoredThread:
+    """Takes the records one by one. Compacted turns stay, and rolled-back ones go."""
+
+    def __init__(self, thread_id: str) -> None:
+        self.id = thread_id
+        self.turns: dict[str, StoredTurn] = {}
+        self.preview = ""
+        self.last_usage: tuple[str, Usage] | None = None
+        """With its turn's id."""
+        self._turn: StoredTurn | None = None
+
+    @property
+    def latest(self) -> TurnStarted | None:
+        return self._turn.start if self._turn else None
+
+    @property
+    def visible(self) -> list[StoredTurn]:
+        return [turn for turn in self.turns.values() if turn.start.kind not in items.HIDDEN_TURNS]
+
+    def take(self, record: Record) -> None:
+        if isinstance(record, TurnStarted):
+            self._turn = self.turns[record.turn_id] = StoredTurn(record)
+            if record.kind == "review":
+                self._add(self._turn, items.review_entered(record.turn_id, ""))
+        elif self._turn is not None:
+            self._take(self._turn, record)
+
+    def as_json(self, active_turn: str | None, view: str = "full") -> list[Json]:
+        """A turn with no ending that is not the active one was cut by a crash."""
+        shown = []
+        for turn in self.visible:
+            turn_id, ending = turn.start.turn_id, turn.ending
+            if ending is None and turn_id != active_turn:
+                ending = TurnAborted(turn_id=turn_id, reason="interrupted")
+            its_items = [
+                call_completed(item, None)
+                if ending and item.get("status") == "inProgress"
+                else item
+                for item in turn.items.values()
+            ]
+            shown.append(items.turn_of(turn_id, ending, _in_view(its_items, view), view))
+        return shown
+
+    def _take(self, turn: StoredTurn, record: Record) -> None:
+        turn_id, cwd = turn.start.turn_id, turn.start.cwd or "/"
+        match record:
+            case ToolCall():
+                self._add(turn, _stored_call(record, cwd, self.id))
+            case ToolOutput() if record.call_id in turn.items:
+                self._add(turn, call_completed(turn.items[record.call_id], record))
+            case Compacted():
+                turn.compactions += 1
+                self._add(turn, items.compaction(turn_id, turn.compactions))
+            case RolledBack():
+                for dropped in record.dropped:
+                    self.turns.pop(dropped, None)
+            case TokensUsed(of_thread=True):
+                self.last_usage = turn_id, record.usage
+            case TurnComplete() | TurnAborted():
+                turn.ending = record
+            case _ if isinstance(record, items.Message):
+                if isinstance(record, UserMessage):
+                    self.preview = self.preview or record.text
+                elif isinstance(record, AgentMessage) and turn.start.kind == "review":
+                    self._add(turn, items.review_exited(turn_id, record.text))
+                self._add(turn, items.item_of(_as_shown(record), cwd))
+
+    def _add(self, turn: StoredTurn, item: Json | None) -> None:
+        if item is not None:
+            turn.items[item["id"]] = item
+
+
+def _as_shown(item: items.Message) -> items.Message:
+    if isinstance(item, AgentMessage):
+        return attrs.evolve(item, text=split_citations(item.text)[0])
+    return item
+
+
+def _stored_call(call: ToolCall, cwd: str, thread_id: str) -> Json | None:
+    if (patch := patch_in(call, cwd)) is None:
+        return call_started(call, cwd, thread_id)
+    from ...patches import PatchError
+
+    with suppress(PatchError):
+        return change_item(call.id, as_written(*patch))
+    return None
+
+
+def _in_view(its_items: list[Json], view: str) -> list[Json]:
+    if view == "summary":
+        questions = [item for item in its_items if item["type"] == "userMessage"]
+        answers = [item for item in its_items if item["type"] == "agentMessage"]
+        return questions[:1] + answers[-1:]
+    return its_items if view == "full" else []
