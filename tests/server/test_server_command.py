@@ -112,6 +112,14 @@ async def test_a_codex_config_loads_and_a_threads_keys_apply_or_are_refused(serv
             peer.notes("thread/tokenUsage/updated")[0]["tokenUsage"]["modelContextWindow"] == 9999
         )
 
+        (home / "config.toml").write_text(A_CODEX_USERS_CONFIG + 'mcp_servers.new.command = "true"')
+        await peer.call("config/mcpServer/reload")
+        await peer.run(thread, summary="none")
+        assert model.requests[-1]["reasoning"] == {"effort": "low"}
+        assert (await peer.call("mcpServerStatus/list", threadId=thread))["data"][0][
+            "name"
+        ] == "new"
+
         for params, cause in [
             ({"config": {"web_search": "live"}}, "cannot apply the config key web_search"),
             ({"config": {"sandbox_mode": "some"}}, "sandbox_mode must be one of"),

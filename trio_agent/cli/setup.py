@@ -25,14 +25,14 @@ def settings_for(config: Config, instructions: str) -> Settings:
             instructions = path.read_text("utf-8-sig")
         except (OSError, ValueError) as error:
             raise ConfigError(f"Cannot read model_instructions_file, {path}: {error}") from error
-    policy = config.approval_policy
+    policy, summary = config.approval_policy, config.model_reasoning_summary
     return Settings(
         approval_policy=policy.granular if isinstance(policy, Granular) else policy,
         compaction=config.compaction or ("token_budget" if config.features.token_budget else None),
         approvals_reviewer="user" if config.approvals_reviewer == "user" else "auto_review",
         instructions=f"{instructions}\n\n{config.developer_instructions}".strip(),
         reasoning_effort=config.model_reasoning_effort or None,
-        reasoning_summary=config.model_reasoning_summary or None,
+        reasoning_summary=None if summary in ("", "none") else summary,
     )
 
 

@@ -25,11 +25,12 @@ def settings_in(params: Json) -> Settings:
     reviewer = optional(
         params, "approvalsReviewer", Literal["user", "auto_review", "guardian_subagent"]
     )
+    summary = optional(params, "summary", Literal["auto", "concise", "detailed", "none"])
     policy = optional(params, "sandboxPolicy", Json)
     return Settings(
         model=optional(params, "model"),
         reasoning_effort=optional(params, "effort"),
-        reasoning_summary=optional(params, "summary"),
+        reasoning_summary="" if summary == "none" else summary,  # servers know no "none"
         sandbox_mode=optional(params, "sandbox", SandboxMode) if policy is None else _mode(policy),
         approval_policy=_approval_policy(params),
         approvals_reviewer="auto_review" if reviewer == "guardian_subagent" else reviewer,
@@ -99,6 +100,6 @@ def settings_update(settings: Settings, workspace: Workspace, provider: str) -> 
     return thread_settings(settings, workspace, provider) | {
         "sandboxPolicy": sandbox_policy(settings, workspace),
         "effort": settings.reasoning_effort,
-        "summary": settings.reasoning_summary,
+        "summary": settings.reasoning_summary or None,
         "collaborationMode": {"mode": "default", "settings": mode},
     }
