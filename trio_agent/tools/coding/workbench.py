@@ -56,8 +56,11 @@ class Workbench:
         workspace, mode = self.workspace, settings.sandbox_mode or self.workspace.sandbox_mode
         grants = [grant for turn, grant in self._grants if turn in (None, turn_id)]
         own_roots = workspace.writable_roots if mode == "workspace-write" else ()
-        writable = [*own_roots, *(path for grant in grants for path in grant.writable)]
-        readable = [*self.readable_roots, *(path for grant in grants for path in grant.readable)]
+        writable: list[str | Path] = [*own_roots, *(x for grant in grants for x in grant.writable)]
+        readable: list[str | Path] = [
+            *self.readable_roots,
+            *(path for grant in grants for path in grant.readable),
+        ]
         network = self._network(any(grant.network for grant in grants), mode)
         asked = mode, workspace.path, _unmoved(writable), _unmoved(readable), network
         if self._latest is None or self._latest[0] != asked:  # making one resolves every path
