@@ -97,7 +97,7 @@ async def test_a_restart_costs_a_warning_and_no_record(postgres, conninfo):
             [warning] = (await session.run("During")).warnings
             await closed_meanwhile.aclose()
         finally:
-            await trio.to_thread.run_sync(postgres.start)
+            postgres.start()
 
         assert "PostgreSQL failed" in warning
         assert (await session.run("After")).warnings == ()

@@ -1,8 +1,11 @@
 """Our stores keep the public contract, and the contract catches a store that does not."""
 
+from contextlib import aclosing
+
 import pytest
 
 from trio_agent import FileStore, MemoryStore, ThreadBusy
+from trio_agent.protocol.records import AgentJoined
 from trio_agent.store import PostgresStore
 from trio_agent.testing import STORE_CHECKS, FaultyStore, check_store
 
@@ -17,6 +20,17 @@ def store(request, tmp_path):
 @pytest.mark.parametrize("check", STORE_CHECKS)
 async def test_the_contract(store, check):
     await check(store)
+
+
+async def test_the_threads_of_sub_agents_are_listed_only_on_request(store):
+    for thread_id in ("first", "child", "last"):
+        async with aclosing(await store.create(thread_id)) as log:
+            if thread_id == "child":
+                await log.append([AgentJoined(parent_thread_id="first", path="/root/child")])
+
+    assert {each.id for each in await store.list(limit=2)} == {"first", "last"}
+    assert await store.list(offset=2) == []
+    assert len(await store.list(subagents=True)) == 3
 
 
 class Minimal:

@@ -1,8 +1,9 @@
 """Threads in PostgreSQL, for processes on any number of machines."""
 
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 RECORDS_PER_STATEMENT = 500
 BYTES_PER_SLICE = 256 * 2**10
+RELEASE_SECONDS = 1
 
 
 class _Row(NamedTuple):
@@ -157,15 +159,17 @@ class _PostgresLog:
         self._claim = {"id": thread_id, "owner": pool.owner, "writer": self._writer}
         self._length = 0
         self._closed = False
+        self._claim_in_flight = threading.Lock()
         pool.hold(self)
 
     def create(self, connection: "Connection") -> None:
-        if not connection.execute(sql.CREATE, {**self._claim, "format": FORMAT_VERSION}).rowcount:
-            raise StoreError(f"Thread {self._id} exists already.")
-        self._release_if_abandoned()
+        values = {**self._claim, "format": FORMAT_VERSION}
+        with self._claiming():
+            if not connection.execute(sql.CREATE, values).rowcount:
+                raise StoreError(f"Thread {self._id} exists already.")
 
     def claim(self, connection: "Connection") -> _Row:
-        with connection.transaction():
+        with self._claiming(), connection.transaction():
             row = _find(connection, sql.LOCK, self._id)
             if row.archived:
                 raise archived_error(self._id)
@@ -173,16 +177,27 @@ class _PostgresLog:
                 _check_free(connection, row, self._id)
             connection.execute(sql.CLAIM, self._claim)
         self._length = row.length
-        self._release_if_abandoned()
         return row
 
-    def _release_if_abandoned(self) -> None:
-        if self._closed:  # its release may have overtaken the claim
-            self._pool.release_soon(self._id, self._writer)
+    @contextmanager
+    def _claiming(self) -> Iterator[None]:
+        """A claim goes on when its caller is cancelled, so the release has to wait for it."""
+        with self._claim_in_flight:
+            self._check_open()
+            yield
+            if self._closed:  # `aclose` may have tired of waiting
+                self._pool.release_soon(self._id, self._writer)
 
-    async def append(self, records: Sequence[Record]) -> None:
+    def _release(self, connection: "Connection") -> None:
+        with self._claim_in_flight:
+            connection.execute(sql.RELEASE, self._claim)
+
+    def _check_open(self) -> None:
         if self._closed:
             raise StoreError(f"Thread {self._id} is closed.")
+
+    async def append(self, records: Sequence[Record]) -> None:
+        self._check_open()
         await trio.lowlevel.checkpoint_if_cancelled()
         for first in range(0, len(records), RECORDS_PER_STATEMENT):
             batch = records[first : first + RECORDS_PER_STATEMENT]
@@ -211,10 +226,15 @@ class _PostgresLog:
 
     async def aclose(self) -> None:
         if not self._closed:
-            self._closed = True
+            self._closed, released = True, False
             try:
-                await self._pool.release(self._id, self._writer)
+                # Shielded, so that a cancelled session can be resumed at once.
+                with trio.move_on_after(RELEASE_SECONDS, shield=True), suppress(StoreError):
+                    await self._pool.run(self._release)
+                    released = True
             finally:
+                if not released:
+                    self._pool.release_soon(self._id, self._writer)
                 self._pool.let_go(self)
         await trio.lowlevel.checkpoint()
 

@@ -20,7 +20,6 @@ from . import postgres_sql as sql
 T = TypeVar("T")
 Connection = psycopg.Connection[tuple[Any, ...]]
 
-RELEASE_SECONDS = 1
 _NOTICE_A_DEAD_SERVER = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -81,12 +80,6 @@ class Pool:
         """Give up a claim with the next job that reaches the database."""
         with self._guard:
             self._unreleased[writer] = thread_id
-
-    async def release(self, thread_id: str, writer: int) -> None:
-        self.release_soon(thread_id, writer)
-        # Shielded, so that a cancelled session can be resumed at once.
-        with trio.move_on_after(RELEASE_SECONDS, shield=True), suppress(StoreError):
-            await self.run(lambda _: None)
 
     def _run(self, job: Callable[[Connection], T]) -> T:
         self.hold(user := object())
