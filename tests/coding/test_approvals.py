@@ -12,6 +12,7 @@ from trio_agent import (
     ExecApproval,
     GranularApproval,
     PatchApproval,
+    RefreshConfig,
     Settings,
     wait_for_op,
 )
@@ -242,9 +243,25 @@ async def test_a_network_rule_that_denies_beats_an_allowed_host(work, tmp_path):
             async with open_in(
                 work, connect, workspace={"network": ["localhost"], **rules}
             ) as session:
-                await session.run("Go")
+                first, second = [(await session.run("Go")).ending for _ in range(2)]
 
             assert status in outputs(session)[0].text
+            assert (first.proxy_allowed, first.proxy_blocked) == ((0, 1) if rules else (1, 0))
+            assert (second.proxy_allowed, second.proxy_blocked) == (0, 0)
+
+
+async def test_a_refresh_reads_the_rules_again_and_keeps_them_if_they_are_broken(work, tmp_path):
+    workspace = with_rules(tmp_path, "")
+    (file,) = tmp_path.rglob("*.rules")
+    async with open_in(work, *[runs("true"), "Done."] * 3, workspace=workspace) as session:
+        events = session.subscribe()
+        for text in ("", 'prefix_rule(pattern=["true"], decision="forbidden")', "oops("):
+            file.write_text(text)
+            await session.submit(RefreshConfig())
+            await session.run("Go")
+
+        assert [each.status for each in outputs(session)] == ["completed", "failed", "failed"]
+        assert "stay as they were" in (await until(events, "warning")).message
 
 
 SHELL = runs("sh", tty=True, yield_time_ms=0)

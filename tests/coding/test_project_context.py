@@ -74,7 +74,16 @@ async def test_a_users_skill_can_be_read_from_the_sandbox_and_a_broken_one_is_a_
 
 def make_plugin(folder):
     hooks = {
-        "UserPromptSubmit": [{"hooks": [{"type": "command", "command": "cat $PLUGIN_ROOT/tip"}]}]
+        "UserPromptSubmit": [
+            {
+                "hooks": [
+                    {
+                        "type": "command",
+                        "command": "cp $PLUGIN_ROOT/tip $PLUGIN_DATA && cat $PLUGIN_DATA/tip",
+                    }
+                ]
+            }
+        ]
     }
     write(folder / ".codex-plugin/plugin.json", json.dumps({"name": "kit"}))
     write(folder / "hooks/hooks.json", json.dumps({"hooks": hooks}))

@@ -2,12 +2,21 @@
 
 import json
 
+import pytest
 import trio
 from commands import trio_agent
 from helpers import eventually, is_running, open_in_memory, outline, outputs, until
 from mcp_rig import calling
 
-from trio_agent import McpServer, McpUnavailable, RefreshMcpServers
+from trio_agent import (
+    Hook,
+    InvalidInput,
+    McpServer,
+    McpUnavailable,
+    RefreshConfig,
+    RefreshMcpServers,
+    Workspace,
+)
 from trio_agent.testing import ScriptedModel, open_checked_session, serve, waits
 
 
@@ -74,3 +83,22 @@ async def test_the_command_takes_servers_from_its_config(fake, home):
         "mcp__fake__whoami"
     ]
     assert done.events[-3]["item"]["status"] == "completed"
+
+
+async def test_a_refresh_of_the_config_brings_servers_and_hooks_or_changes_nothing(fake, tmp_path):
+    async def deny(payload):
+        await trio.lowlevel.checkpoint()
+        return {"decision": "block", "reason": "Not now."}
+
+    model = ScriptedModel(*[calling("whoami"), "Done."] * 2)
+    server, hooks = fake.server({}, required=True), [Hook("PreToolUse", deny)]
+    async with open_in_memory(model, workspace=Workspace(tmp_path)) as session:
+        session.submit_now(RefreshConfig(mcp_servers=[server]))
+        with pytest.raises(InvalidInput, match="Two MCP servers"):
+            session.submit_now(RefreshConfig(hooks=hooks, mcp_servers=[server, server]))
+        await session.run("Go")
+        session.submit_now(RefreshConfig(hooks=hooks))
+        await session.run("Again")
+
+    assert [each.status for each in outputs(session)] == ["completed", "failed"]
+    assert "Not now." in outputs(session)[1].text

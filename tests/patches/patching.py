@@ -33,7 +33,6 @@ async def tracking(root):
         tracker = DiffTracker(root, spawner, confined(root))
         await tracker.start()
         yield tracker
-        tracker.close()
 
 
 def write(root, files):

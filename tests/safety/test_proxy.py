@@ -4,8 +4,10 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import trio
 
+from trio_agent.safety.permissions import Permissions
 from trio_agent.safety.sandbox import looks_denied, proxy, relay
 from trio_agent.safety.sandbox.hosts import allows_address, allows_host
+from trio_agent.safety.sandbox.launch import Launch
 
 LOOPBACK = "127.0.0.1"
 OPEN = ["*.test", "localhost"]
@@ -55,7 +57,9 @@ class Rig:
     def proxy(self, patterns):
         listener = self.listen()
         self.address = listener.getsockname()
-        return proxy.serving_proxy(self.nursery, listener, patterns)
+        permissions = Permissions("read-only", "/", network=patterns)
+        launch = Launch([], permissions, permissions.root, {}, "none", False)
+        return proxy.serving_proxy(self.nursery, listener, launch)
 
     async def send(self, request):
         self.sockets.append(connection := trio.socket.socket())

@@ -8,7 +8,7 @@ import trio
 from helpers import of_type, open_in_memory, outline, until
 
 from trio_agent import BadRequest, Image, InvalidInput, InvalidOutput, LimitReached, ModelFacts
-from trio_agent.testing import ScriptedModel, calls, open_checked_session, says
+from trio_agent.testing import ScriptedModel, calls, open_checked_session, pauses, says
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 ADD = calls("add", a=1, b=1)
@@ -129,3 +129,10 @@ async def test_a_gentle_stop_lets_the_step_finish(reply, status, end, autojump_c
         turn.stop_after_step()
 
         assert ((await turn.result()).status, end in outline(session.history)) == (status, True)
+
+
+async def test_an_ending_tells_how_long_the_model_took_to_begin(autojump_clock):
+    async with open_in_memory(ScriptedModel(pauses(2) + says("a", pauses(3), "b"))) as session:
+        ending = (await session.run("Go")).ending
+
+    assert (ending.first_output, ending.duration) == (2, 5)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import orjson
 
 from ..mcp.server import McpServer
 from ..safety.permissions import StrPath, real_path
+from ..store.file import home_folder, make_private_folder
 from .errors import PluginError, UnusableFile
 from .files import read_start, whole_text
 from .plugin_parts import Table, connector_ids, path_inside, servers_in
@@ -34,6 +35,14 @@ class Plugin:
     """Each connector's id, by its name."""
     hook_tables: tuple[tuple[Path, Table], ...] = attrs.field(default=(), hash=False, repr=False)
     """Tables in the shape of a hooks.json, each after the file that holds it."""
+
+    def hook_variables(self) -> dict[str, str]:
+        """This makes the folder for what its hooks keep, which an upgrade leaves alone."""
+        data = home_folder() / "plugins" / "data" / self.name
+        with suppress(OSError):  # a hook that needs it will say so
+            make_private_folder(data)
+        variables = {"PLUGIN_ROOT": str(self.root), "PLUGIN_DATA": str(data)}
+        return variables | {f"CLAUDE_{name}": value for name, value in variables.items()}
 
 
 def load_plugin(folder: StrPath) -> Plugin:

@@ -1,7 +1,6 @@
 """A session's view of its project, taken anew for each turn."""
 
 import os
-import shutil
 from pathlib import Path
 
 import attrs
@@ -9,7 +8,7 @@ import attrs
 from ..protocol.items import Notice
 from ..protocol.settings import Settings
 from ..protocol.text import well_formed
-from ..safety.permissions import Permissions, StrPath, lineage, real_path
+from ..safety.permissions import Permissions, StrPath, default_shell, lineage, real_path
 from .agents_md import agents_md_notice
 from .files import Reader
 from .mentions import Mentionable, Mentions
@@ -41,7 +40,7 @@ class ProjectContext:
     def __init__(self, cwd: StrPath, options: ContextOptions) -> None:
         self._cwd = real_path(cwd)
         self._options = options
-        self._shell = "bash" if shutil.which("bash") else "sh"
+        self._shell = Path(default_shell()).name
         self._reader = Reader()
         self._warned: set[str] = set()
 

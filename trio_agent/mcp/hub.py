@@ -38,6 +38,10 @@ class McpHub:
         return self._catalog.advertised
 
     @property
+    def has_servers(self) -> bool:
+        return bool(self._bindings)
+
+    @property
     def statuses(self) -> tuple[McpStatus, ...]:
         return tuple(binding.status for binding in self._bindings.values())
 

@@ -48,6 +48,11 @@ class _Ending(_OfTurn):
     tool_calls: int = 0
     duration: float = 0.0
     """Seconds since the turn started."""
+    first_output: float | None = None
+    """Seconds from its start until the model began its first item."""
+    proxy_allowed: int = 0
+    proxy_blocked: int = 0
+    """The connections that the sandbox's proxy made and refused during the turn."""
     citations: tuple[Citations, ...] = ()
     """The memories that the model cited, which are left out of its visible text."""
 

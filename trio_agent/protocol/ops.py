@@ -41,6 +41,10 @@ def _images(sources: Iterable[ImageSource | BrokenImage]) -> tuple[Image | Broke
     return tuple(map(load_image, sources))
 
 
+def _all_or_none(values: Iterable[Any] | None) -> tuple[Any, ...] | None:
+    return None if values is None else tuple(values)
+
+
 class TurnOptions(TypedDict, total=False):
     """The fields of `UserInput` that `run` and `start_turn` take."""
 
@@ -207,6 +211,15 @@ class RefreshMcpServers:
     type: ClassVar[Literal["refresh_mcp_servers"]] = "refresh_mcp_servers"
 
 
+@attrs.frozen(kw_only=True)
+class RefreshConfig:
+    """Read the workspace's rules again, and take other hooks or MCP servers, where given."""
+
+    type: ClassVar[Literal["refresh_config"]] = "refresh_config"
+    hooks: tuple[Any, ...] | None = attrs.field(default=None, converter=_all_or_none)
+    mcp_servers: tuple[Any, ...] | None = attrs.field(default=None, converter=_all_or_none)
+
+
 @attrs.frozen
 class InterAgentCommunication:
     """Mail for the session's agent, or for one of its sub-agents."""
@@ -279,6 +292,7 @@ Op = (
     | CleanBackgroundTerminals
     | AnswerOp
     | RefreshMcpServers
+    | RefreshConfig
     | InterAgentCommunication
     | InterruptTree
     | RealtimeConversationStart

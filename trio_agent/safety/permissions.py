@@ -1,6 +1,7 @@
 """What may be read and written: one set of rules for the sandbox and for in-process tools."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -87,10 +88,14 @@ def _roots(paths: Iterable[StrPath]) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(map(_root, paths)))
 
 
-def _network(network: bool | Iterable[str]) -> bool | tuple[str, ...]:
+def network_from(network: bool | Iterable[str]) -> bool | tuple[str, ...]:
     if isinstance(network, str):
         raise TypeError(f"network is True, False or a list of hosts, not the string {network!r}.")
     return network if isinstance(network, bool) else tuple(network)
+
+
+def default_shell() -> str:
+    return shutil.which("bash") or "/bin/sh"
 
 
 def default_temp_folders() -> list[str]:
@@ -107,7 +112,7 @@ class Permissions:
     """Writable in any mode. To open a protected or hidden path, name it or a path inside it."""
     readable_roots: tuple[Path, ...] = attrs.field(default=(), converter=_roots)
     """Hidden paths, or paths inside them, that may be read after all."""
-    network: bool | tuple[str, ...] = attrs.field(default=False, converter=_network)
+    network: bool | tuple[str, ...] = attrs.field(default=False, converter=network_from)
     """None, all, or the hosts that match patterns such as "*.example.com"."""
     temp_folders: tuple[Path, ...] = attrs.field(
         factory=default_temp_folders, converter=_roots, kw_only=True

@@ -26,6 +26,7 @@ from ..protocol.ops import (
     RealtimeConversationClose,
     RealtimeConversationStart,
     RealtimeConversationText,
+    RefreshConfig,
     RefreshMcpServers,
     Review,
     RunUserShellCommand,
@@ -97,10 +98,10 @@ class Director:
                 self.start_other(submission.id, op)
             case CleanBackgroundTerminals(terminal_id):
                 self._services.toolbox.require_bench().background.stop(terminal_id)
-            case RefreshMcpServers() if self._services.toolbox.hub is not None:
-                self._services.toolbox.hub.refresh()
             case RefreshMcpServers():
-                raise InvalidInput("This session has no MCP servers.")
+                self._services.toolbox.reconnect()
+            case RefreshConfig() as op:
+                self._refresh(op)
             case InterAgentCommunication() as op:
                 self._post(submission.id, op)
             case InterruptTree(path):
@@ -204,6 +205,12 @@ class Director:
             if self.agent.parent is not None:
                 self.settings = self.agent.settings
             self._enqueue(RegularTask(services.toolbox.bench), mail_id, services.limits)
+
+    def _refresh(self, op: RefreshConfig) -> None:
+        self._services.toolbox.refresh(op.hooks, op.mcp_servers)
+        for agent in self.agent.family():
+            if agent.seat is not None and agent.is_open:
+                agent.seat.services.toolbox.reload_rules()
 
     def _steer_or_start(self, text: str) -> LiveTurn:
         self.handle(Submission(op=UserInput(text)))

@@ -12,7 +12,7 @@ import trio
 from nurseries import Broadcast, TaskSlot, open_lone_nursery
 
 from ..history import History, closing_records
-from ..models import Model, Prewarmer, Prompt
+from ..models import Model, Prompt
 from ..models.realtime import Realtime
 from ..protocol.events import Event, ShutdownComplete, WarningCode, WarningEvent, merge_deltas
 from ..protocol.facts import ModelFacts, facts_of
@@ -112,8 +112,10 @@ class Host:
                         if count % RECORDS_PER_SLICE == 0:
                             await trio.lowlevel.checkpoint()
                     self.agent.sit_down(Seat(self, services, director, nursery))
-                    if isinstance(services.connection, Prewarmer) and director.active is None:
-                        helpers.start_soon(self._prewarm, services, name="prewarm")
+                    if (
+                        prewarm := getattr(services.connection, "prewarm", None)
+                    ) and not director.active:
+                        helpers.start_soon(prewarm, self._first_prompt(services), name="prewarm")
                     task_status.started(Session(services, director, reactor))
                     await director.closing.wait()
                     await self._wind_down(services)
@@ -168,17 +170,15 @@ class Host:
         thread_id = self.agent.thread_id or str(uuid.uuid4())
         return thread_id, await self.store.create(thread_id), History(output_chars=chars)
 
-    async def _prewarm(self, services: Services) -> None:
-        assert isinstance(services.connection, Prewarmer)
+    def _first_prompt(self, services: Services) -> Prompt:
         facts = services.facts_of(self.settings.model)
-        prompt = Prompt(
+        return Prompt(
             thread_id=services.thread_id,
             turn_id="",
             settings=facts.fitted(self.settings),
             items=services.history.for_prompt(images=facts.images),
             tools=services.toolbox.router(self.settings).specs,
         )
-        await services.connection.prewarm(prompt)
 
     async def _wind_down(self, services: Services) -> None:
         await services.slot.wait_idle()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import partial
+from operator import sub
 
 import attrs
 import trio
@@ -63,6 +64,7 @@ class LiveTurn:
         self._warnings: list[str] = []
         self._listeners = services.overriding("event_emitted")
         self._told_of_the_start = False
+        self._traffic_before = (0, 0)
         self.job = services.slot.enqueue(self._run, self._finish, name=task.span_name)
         guard = self.job.fence.guard
         self._transcript = Transcript(self.id, guard(services.record), guard(self._emit))
@@ -97,6 +99,7 @@ class LiveTurn:
         if self._started_at is None:
             self._started_at, services = trio.current_time(), self._services
             bench, services.toolbox.connectors = services.toolbox.bench, frozenset()
+            self._traffic_before = services.toolbox.traffic
             started = TurnStarted(
                 turn_id=self.id,
                 kind=self.task.kind,
@@ -208,8 +211,13 @@ class LiveTurn:
             if error is not None:
                 transcript.emit(ErrorEvent(submission_id=self.id, turn_id=self.id, error=error))
             ending = TurnComplete(turn_id=self.id, error=error, last_message=transcript.answer)
+        allowed, blocked = map(sub, self._services.toolbox.traffic, self._traffic_before)
+        first_output = transcript.first_output_at
         return attrs.evolve(
             ending,
+            first_output=None if first_output is None else first_output - started_at,
+            proxy_allowed=allowed,
+            proxy_blocked=blocked,
             usage=transcript.usage,
             citations=tuple(transcript.citations),
             tool_calls=transcript.tool_calls,

@@ -1,7 +1,8 @@
 """A session's surroundings: its tools, its project and its hooks."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,8 @@ from ..turn.budget_tools import get_context_remaining, new_context
 if TYPE_CHECKING:
     from ..tools.coding import Workbench
 
+Warn = Callable[[str], None]
+
 _HOOKS_OF_SUB_AGENTS = ("PreToolUse", "PermissionRequest", "PostToolUse")
 
 
@@ -38,11 +41,16 @@ class Equipment:
 class Toolbox:
     """A sub-agent's shares the root's MCP servers, and has the root's tools as they are now."""
 
-    def __init__(self, root: "Toolbox | None") -> None:
-        self.spawner: Spawner | None = None
+    def __init__(
+        self, equipment: Equipment, spawner: Spawner, warn: Warn, root: "Toolbox | None"
+    ) -> None:
+        self.spawner = spawner
         self.bench: Workbench | None = None
-        self.hub: McpHub | None = None
-        self.hooks: HookRunner | None = None
+        self.hub: McpHub | None = root.hub if root else None
+        self._equipment = equipment
+        self._warn = warn
+        self._own_hooks: HookRunner | None = None
+        self._hooks_of_sub_agents: HookRunner | None = None
         self.project: ProjectContext | None = None
         self.built_in: list[Tool] = []
         self.session_start: str | None = None
@@ -50,6 +58,48 @@ class Toolbox:
         self._root = root or self
         self._given: tuple[Tool, ...] = ()
         self._cached: tuple[object, ToolRouter] | None = None
+
+    @property
+    def hooks(self) -> HookRunner | None:
+        return self._own_hooks if self._root is self else self._root._hooks_of_sub_agents
+
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """The connections that the sandbox's proxy has made, and refused."""
+        return (self.bench.traffic.allowed, self.bench.traffic.blocked) if self.bench else (0, 0)
+
+    def refresh(self, hooks: Sequence[Hook] | None, servers: Sequence[McpServer] | None) -> None:
+        """If this raises `InvalidInput`, nothing has changed."""
+        if servers and self.hub is None:
+            raise InvalidInput("Only a session opened with a workspace or MCP servers takes more.")
+        try:
+            runners = None if hooks is None else self._runners_for(hooks)
+            if servers is not None and self.hub is not None:
+                self.hub.refresh(_with_plugins_servers(servers, self._equipment))
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InvalidInput(f"The config was not refreshed: {error}") from error
+        if runners is not None:
+            self._own_hooks, self._hooks_of_sub_agents = runners
+
+    def reconnect(self) -> None:
+        if self.hub is None or not self.hub.has_servers:
+            raise InvalidInput("This session has no MCP servers.")
+        self.hub.refresh()
+
+    def reload_rules(self) -> None:
+        if self.bench is not None:
+            self.bench.reload_rules(self._warn)
+
+    def set_hooks(self, hooks: Sequence[Hook]) -> None:
+        self._own_hooks, self._hooks_of_sub_agents = self._runners_for(hooks)
+
+    def _runners_for(self, given: Sequence[Hook]) -> tuple[HookRunner | None, HookRunner | None]:
+        hooks = [*given, *_plugins_hooks(self._equipment, self._warn)]
+        if not hooks:
+            return None, None
+        place = self._equipment.workspace or Workspace(Path())
+        runner = partial(HookRunner, spawner=self.spawner, cwd=place.path, env=place.environment)
+        return runner(hooks), runner(hook for hook in hooks if hook.event in _HOOKS_OF_SUB_AGENTS)
 
     def set_tools(self, tools: Iterable[Tool]) -> None:
         given = tuple(tools)
@@ -84,7 +134,7 @@ class Toolbox:
 
     async def prepare_for(self, text: str, connectors: frozenset[str]) -> None:
         self.connectors |= connectors
-        if self.hub is not None:
+        if self.hub is not None and self.hub.has_servers:
             await self.hub.wait_for(text)
 
     def require_bench(self) -> "Workbench":
@@ -98,20 +148,14 @@ async def open_toolbox(
     equipment: Equipment,
     constraints: Constraints,
     emit: Emit,
-    warn: Callable[[str], None],
+    warn: Warn,
     agent_tools: list[Tool],
     root: Toolbox | None,
 ) -> AsyncIterator[Toolbox]:
-    toolbox, workspace = Toolbox(root), equipment.workspace
-    servers, hooks = _with_plugins(equipment, warn if root is None else lambda _: None)
-    if root is not None:
-        servers, hooks = [], [hook for hook in hooks if hook.event in _HOOKS_OF_SUB_AGENTS]
-        toolbox.hub = root.hub
+    workspace = equipment.workspace
     async with AsyncExitStack() as stack:
-        if workspace is not None or servers or hooks:
-            spawner = toolbox.spawner = (root and root.spawner) or await stack.enter_async_context(
-                open_spawner()
-            )
+        spawner = root.spawner if root else await stack.enter_async_context(open_spawner())
+        toolbox = Toolbox(equipment, spawner, warn, root)
         if workspace is not None:
             from ..tools.coding import coding_tools, open_workbench
 
@@ -124,23 +168,24 @@ async def open_toolbox(
                 toolbox.project = ProjectContext(workspace.path, equipment.context)
         toolbox.built_in += agent_tools
         toolbox.set_tools(equipment.tools)
-        if hooks:
-            place = workspace or Workspace(Path())
-            toolbox.hooks = HookRunner(hooks, spawner, place.path, place.environment)
-        if servers:
-            toolbox.hub = await stack.enter_async_context(open_mcp(servers, spawner, warn, emit))
+        if root is None:
+            toolbox.set_hooks(equipment.hooks)
+            if (servers := _with_plugins_servers(equipment.mcp_servers, equipment)) or workspace:
+                hub = open_mcp(servers, spawner, warn, emit)
+                toolbox.hub = await stack.enter_async_context(hub)
         yield toolbox
 
 
-def _with_plugins(
-    equipment: Equipment, warn: Callable[[str], None]
-) -> tuple[list[McpServer], list[Hook]]:
+def _with_plugins_servers(own: Sequence[McpServer], equipment: Equipment) -> list[McpServer]:
     """A server of the user's own takes the place of a plugin's with that name."""
-    servers, hooks = list(equipment.mcp_servers), list(equipment.hooks)
+    servers = list(own)
     for plugin in equipment.context.plugins if equipment.context else ():
         taken = {server.name for server in servers}
         servers += [server for server in plugin.mcp_servers if server.name not in taken]
-        variables = dict.fromkeys(("PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT"), str(plugin.root))
+    return servers
+
+
+def _plugins_hooks(equipment: Equipment, warn: Warn) -> Iterator[Hook]:
+    for plugin in equipment.context.plugins if equipment.context else ():
         for source, table in plugin.hook_tables:
-            hooks += hooks_from(table, str(source), variables, warn=warn)
-    return servers, hooks
+            yield from hooks_from(table, str(source), plugin.hook_variables(), warn=warn)

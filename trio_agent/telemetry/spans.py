@@ -182,6 +182,8 @@ class TurnSpans:
             self._abort.span.end()
         span, outcome = self._task.span, {"trio_agent.outcome": failure or "completed"}
         span.set_attributes(_usage(ending.usage))
+        span.set_attribute("trio_agent.proxy.allowed", ending.proxy_allowed)
+        span.set_attribute("trio_agent.proxy.blocked", ending.proxy_blocked)
         if self._record_text:
             answers = [ending.last_message] if ending.last_message else []
             span.set_attribute("gen_ai.input.messages", _messages("user", self._inputs))

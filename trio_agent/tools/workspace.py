@@ -10,7 +10,7 @@ import attrs
 from attrs.validators import deep_iterable, in_
 
 from ..protocol.settings import SANDBOX_MODES, SandboxMode, listed
-from ..safety.permissions import default_temp_folders
+from ..safety.permissions import default_temp_folders, network_from
 
 CODING_TOOLS = (
     "exec_command",
@@ -53,10 +53,6 @@ def _paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
     return tuple(Path(os.path.realpath(Path(path).expanduser())) for path in listed(paths))
 
 
-def _network(network: bool | Iterable[str]) -> bool | tuple[str, ...]:
-    return network if isinstance(network, bool) else listed(network)
-
-
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     return listed(names)
 
@@ -74,7 +70,9 @@ class Workspace:
     temp_folders: tuple[Path, ...] = attrs.field(
         factory=default_temp_folders, kw_only=True, converter=_paths
     )
-    network: bool | tuple[str, ...] = attrs.field(default=False, kw_only=True, converter=_network)
+    network: bool | tuple[str, ...] = attrs.field(
+        default=False, kw_only=True, converter=network_from
+    )
     """All, none, or the hosts that match patterns such as "*.example.com"."""
     rules: tuple[Path, ...] = attrs.field(default=(), kw_only=True, converter=_paths)
     """`.rules` files, or folders of them. New rules are saved in the first."""

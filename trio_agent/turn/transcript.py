@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import attrs
+import trio
 
 from ..history import interrupted_output
 from ..protocol.citations import CitationFilter, Citations, split_citations
@@ -79,6 +80,7 @@ class Transcript:
         self.usage = Usage()
         self.messages = 0
         self.tool_calls = 0
+        self.first_output_at: float | None = None
         self.takes_mail = True
         """False after a final answer, which leaves mail to the next turn."""
         self._step_has_calls = False
@@ -119,7 +121,7 @@ class Transcript:
         else:
             draft = Draft(Reasoning(id=new_id("rs")))
         self._drafts.append(draft)
-        self._step_has_items = True
+        self._note_output()
         self.emit(ItemStarted(turn_id=self.turn_id, item=draft.item))
         return draft
 
@@ -158,7 +160,8 @@ class Transcript:
 
     def begin_call(self, call: ToolCall, output_so_far: Callable[[], str]) -> None:
         self._calls[call.id] = call, output_so_far
-        self._step_has_items = self._step_has_calls = True
+        self._note_output()
+        self._step_has_calls = True
         self.tool_calls += 1
         self._record(call)
         self.emit(ItemStarted(turn_id=self.turn_id, item=call))
@@ -221,6 +224,11 @@ class Transcript:
             self.takes_mail |= self._step_has_calls
             self._step_has_items = self._step_has_calls = False
             self._record(StepEnded())
+
+    def _note_output(self) -> None:
+        self._step_has_items = True
+        if self.first_output_at is None:
+            self.first_output_at = trio.current_time()
 
     def _show(self, draft: Draft, text: str) -> None:
         if text:

@@ -77,7 +77,7 @@ class Bubblewrap:
             ) as tree:
                 reporter.close()
                 listener = await _confirm_start(launch, tree, reports, cleanup)
-                async with serving_proxy(self._nursery, listener, launch.allowed_hosts or ()):
+                async with serving_proxy(self._nursery, listener, launch):
                     yield tree
 
 

@@ -10,6 +10,14 @@ from nurseries.processes import Stdin
 from ..permissions import Permissions
 
 
+@attrs.define
+class Traffic:
+    """How many connections the proxy has made, and how many it has refused."""
+
+    allowed: int = 0
+    blocked: int = 0
+
+
 @attrs.frozen
 class Launch:
     argv: Sequence[str]
@@ -18,6 +26,7 @@ class Launch:
     env: Mapping[str, str] = attrs.field(repr=False)
     stdin: Stdin
     separate_stderr: bool
+    traffic: Traffic = attrs.Factory(Traffic)
 
     @property
     def allowed_hosts(self) -> tuple[str, ...] | None:

@@ -14,7 +14,7 @@ from nurseries.processes import Argument, ProcessTree, Spawner, Stdin, encode_co
 from ..permissions import Permissions
 from .bubblewrap import Bubblewrap
 from .errors import unavailable
-from .launch import Launch
+from .launch import Launch, Traffic
 from .seatbelt import Seatbelt
 
 _PLATFORMS: dict[str, type[Bubblewrap | Seatbelt]] = {"linux": Bubblewrap, "darwin": Seatbelt}
@@ -24,6 +24,7 @@ class Sandbox:
     """Starts confined commands, for any number of tasks at once. Made by `open_sandbox`."""
 
     def __init__(self, spawner: Spawner, nursery: trio.Nursery) -> None:
+        self.traffic = Traffic()
         self._spawner = spawner
         confinement = _PLATFORMS.get(sys.platform)
         self._confinement = None if confinement is None else confinement(spawner, nursery)
@@ -56,6 +57,7 @@ class Sandbox:
             {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()},
             stdin,
             separate_stderr,
+            self.traffic,
         )
         async with self._start(launch) as tree:
             yield tree

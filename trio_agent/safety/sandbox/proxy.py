@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from .hosts import allows_host
+from .launch import Launch
 from .relay import relay
 
 MAX_CONNECTIONS = 64
@@ -27,7 +28,7 @@ def proxy_environment(port: int, patterns: Sequence[str]) -> dict[str, str]:
 
 @asynccontextmanager
 async def serving_proxy(
-    nursery: trio.Nursery, listener: socket.socket | None, patterns: Sequence[str]
+    nursery: trio.Nursery, listener: socket.socket | None, launch: Launch
 ) -> AsyncIterator[None]:
     """Serve on `listener`, if there is one. However the block ends, no connection outlives it."""
     if listener is None:
@@ -38,7 +39,7 @@ async def serving_proxy(
     async def serve() -> None:
         try:
             with scope:
-                await _accept_forever(listener, patterns)
+                await _accept_forever(listener, launch)
         finally:
             ended.set()
 
@@ -52,13 +53,13 @@ async def serving_proxy(
             await ended.wait()
 
 
-async def _accept_forever(listener: socket.socket, patterns: Sequence[str]) -> None:
+async def _accept_forever(listener: socket.socket, launch: Launch) -> None:
     slots = trio.Semaphore(MAX_CONNECTIONS)
 
     async def attend(connection: socket.socket) -> None:
         try:
             with trio.socket.from_stdlib_socket(connection) as client:
-                await relay(client, patterns)
+                await relay(client, launch.allowed_hosts or (), launch.traffic)
         finally:
             slots.release()
 

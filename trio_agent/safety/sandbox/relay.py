@@ -10,6 +10,7 @@ import h11
 import trio
 
 from .hosts import allows_address, allows_host
+from .launch import Traffic
 
 MAX_HEADER_SIZE = 32 * 1024
 HEADER_LIMIT = 10.0
@@ -58,7 +59,9 @@ class _Peer:
         await self.stream.send_all(b"".join(self.http.send(event) or b"" for event in events))
 
 
-async def relay(connection: trio.socket.SocketType, patterns: Sequence[str]) -> None:
+async def relay(
+    connection: trio.socket.SocketType, patterns: Sequence[str], traffic: Traffic
+) -> None:
     """Serve `connection` to its end. Nothing that either peer does makes this raise."""
     with suppress(*_PEER_FAILURES), trio.move_on_after(IDLE_LIMIT) as idle, ExitStack() as cleanup:
         client = _Peer(connection, h11.SERVER, idle)
@@ -67,8 +70,10 @@ async def relay(connection: trio.socket.SocketType, patterns: Sequence[str]) -> 
             host, port, onward = _destination(request)
             server = _Peer(await _connect(host, port, patterns, cleanup), h11.CLIENT, idle)
         except _Refusal as refusal:
+            traffic.blocked += refusal.status == 403
             await _refuse(client, refusal)
             return
+        traffic.allowed += 1
         try:
             await (_tunnel(client, server) if onward is None else _forward(onward, client, server))
         except ExceptionGroup as group:

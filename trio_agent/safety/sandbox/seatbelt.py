@@ -93,7 +93,7 @@ class Seatbelt:
             wrapper = [SANDBOX_EXEC, "-p", profile, "--"]
             await self._try_out(wrapper)
             async with (
-                serving_proxy(self._nursery, listener, launch.allowed_hosts or ()),
+                serving_proxy(self._nursery, listener, launch),
                 self._spawner.spawn(
                     [*wrapper, *launch.argv],
                     cwd=launch.cwd,

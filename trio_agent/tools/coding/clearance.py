@@ -83,6 +83,8 @@ def _exceeds(then: Permissions, now: Permissions) -> bool:
 
 
 async def judge(bench: Workbench, command: str) -> Verdict:
+    while bench.new_rules is not None:
+        await bench.new_rules.wait()
     if len(command) > QUICK_CHARS:
         verdict = await trio.to_thread.run_sync(bench.rules.judge, command, abandon_on_cancel=True)
     else:

@@ -1,7 +1,6 @@
 """What a session's coding tools share."""
 
-import shutil
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +14,7 @@ from nurseries.processes import Spawner
 from ...protocol.events import Emit
 from ...protocol.requests import PermissionsRequest
 from ...protocol.settings import Constraints, Settings
-from ...safety.permissions import Permissions, real_path
+from ...safety.permissions import Permissions, default_shell, real_path
 from ...safety.policy import Rules, RulesError, load_rules, save_rule
 from ...safety.sandbox import Sandbox, open_sandbox
 from ..base import ToolError
@@ -44,8 +43,11 @@ class Workbench:
         self.changes = Changes(workspace, spawner, nursery)
         self.readable_roots: Sequence[Path] = ()
         """Hidden folders that hold skills."""
-        self.shell = shutil.which("bash") or "/bin/sh"
+        self.shell = default_shell()
         self.patching = trio.Lock()
+        self.traffic = sandbox.traffic
+        self.new_rules: trio.Event | None = None
+        """Set once the rules that are being read have taken effect."""
         self._constraints = constraints
         self._sandbox = sandbox
         self._nursery = nursery
@@ -85,6 +87,21 @@ class Workbench:
             file = paths[0] if paths[0].suffix == ".rules" else paths[0] / "default.rules"
             await trio.to_thread.run_sync(save_rule, file, prefix, abandon_on_cancel=True)
 
+    def reload_rules(self, warn: Callable[[str], None]) -> None:
+        async def reload(earlier: trio.Event | None, done: trio.Event) -> None:
+            try:
+                if earlier is not None:
+                    await earlier.wait()
+                self.rules = await _rules_of(self.workspace)
+            except RulesError as error:
+                warn(f"The rules stay as they were. {error}")
+            finally:
+                self.new_rules = None if self.new_rules is done else self.new_rules
+                done.set()
+
+        earlier, self.new_rules = self.new_rules, trio.Event()
+        self._nursery.start_soon(reload, earlier, self.new_rules, name="rules")
+
     def start(self, terminal: Terminal, argv: list[str]) -> None:
         spawning = self._sandbox.spawn(
             argv,
@@ -109,14 +126,18 @@ def _unmoved(paths: Sequence[str | Path]) -> list[Path]:
     return [Path(path) for path in paths if real_path(path) == Path(path)]
 
 
+async def _rules_of(workspace: Workspace) -> Rules:
+    if not workspace.rules:
+        return Rules()
+    return await trio.to_thread.run_sync(load_rules, workspace.rules, abandon_on_cancel=True)
+
+
 @asynccontextmanager
 async def open_workbench(
     workspace: Workspace, constraints: Constraints, spawner: Spawner, emit: Emit
 ) -> AsyncIterator[Workbench]:
     """Raises `RulesError`. Leaving ends the background terminals."""
-    rules = Rules()
-    if workspace.rules:
-        rules = await trio.to_thread.run_sync(load_rules, workspace.rules, abandon_on_cancel=True)
+    rules = await _rules_of(workspace)
     async with open_sandbox(spawner) as sandbox, open_lone_nursery() as nursery:
         bench = Workbench(workspace, constraints, rules, spawner, sandbox, nursery, emit)
         yield bench
