@@ -269,6 +269,10 @@ async def test_a_session_outlives_its_node(second_node, store):
         events = await read_until(turn, "text_delta")
         assert [worker.node_id for worker in cluster.workers] == [other]
         os.killpg(second_node.pid, signal.SIGTERM)
+        events += await rest_of(turn)
 
-        await check_promises(session, store, events + await rest_of(turn))
-        assert [worker.node_id for worker in cluster.workers] == [head]
+        # While the node is on its way down, it may get the replacement, which then dies too.
+        await eventually(
+            lambda: (session.worker_pid, head) in [(w.pid, w.node_id) for w in cluster.workers]
+        )
+        await check_promises(session, store, events)
