@@ -155,8 +155,26 @@ from .protocol.review import (
 from .protocol.settings import Constraints, GranularApproval, Limits, Settings
 from .protocol.tool_spec import ToolSpec
 from .protocol.usage import RateLimit, Usage
-from .session import Session, Turn, TurnResult, fork_thread, load_history, open_session, watched
-from .store import FileStore, MemoryStore, Store, ThreadCatalog, ThreadInfo, ThreadLog
+from .session import (
+    ActiveTurn,
+    Session,
+    Turn,
+    TurnResult,
+    fork_thread,
+    load_history,
+    open_session,
+    watched,
+)
+from .store import (
+    FileStore,
+    MemoryStore,
+    PostgresStore,
+    Store,
+    ThreadCatalog,
+    ThreadEditor,
+    ThreadInfo,
+    ThreadLog,
+)
 from .tasks import SessionTask, TaskContext
 from .tools import (
     CallInterrupted,
@@ -173,6 +191,7 @@ from .tools import (
 from .turn import Extension, Step, Transcript, TurnContext, wait_for_op
 
 __all__ = [
+    "ActiveTurn",
     "ActiveTurnNotSteerable",
     "AgentError",
     "AgentEvent",
@@ -254,6 +273,7 @@ __all__ = [
     "PlanStep",
     "PlanUpdated",
     "Plugin",
+    "PostgresStore",
     "Providers",
     "Question",
     "QuestionsRequest",
@@ -313,6 +333,7 @@ __all__ = [
     "TextDelta",
     "ThreadBusy",
     "ThreadCatalog",
+    "ThreadEditor",
     "ThreadInfo",
     "ThreadLog",
     "ThreadNotFound",

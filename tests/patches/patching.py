@@ -33,6 +33,7 @@ async def tracking(root):
         tracker = DiffTracker(root, spawner, confined(root))
         await tracker.start()
         yield tracker
+        tracker.close()
 
 
 def write(root, files):

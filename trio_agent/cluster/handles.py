@@ -10,6 +10,7 @@ import trio
 from nurseries import Subscription
 
 from .. import (
+    ActiveTurn,
     Event,
     Image,
     Item,
@@ -109,8 +110,9 @@ class RemoteSession:
         return tuple(self._proxy.mirrored["rate_limits"])
 
     @property
-    def active_turn(self) -> Any:
-        return self._proxy.mirrored.get("active_turn")
+    def active_turn(self) -> ActiveTurn | None:
+        turn: ActiveTurn | None = self._proxy.mirrored.get("active_turn")
+        return turn
 
     @property
     def mcp_servers(self) -> tuple[McpStatus, ...]:

@@ -71,6 +71,11 @@ class DiffTracker:
                 _render, states, moves, hash_name, abandon_on_cancel=True
             )
 
+    def close(self) -> None:
+        """Let go of the baseline and the plans."""
+        self._baseline = None
+        self._plans.clear()
+
 
 @contextmanager
 def _within_limits() -> Iterator[None]:

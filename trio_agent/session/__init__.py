@@ -4,10 +4,11 @@ from .children import watched
 from .handle import Turn
 from .opening import open_session
 from .result import TurnResult
-from .session import Session
+from .session import ActiveTurn, Session
 from .threads import fork_thread, load_history
 
 __all__ = [
+    "ActiveTurn",
     "Session",
     "Turn",
     "TurnResult",
