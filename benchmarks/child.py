@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
@@ -60,5 +60,7 @@ async def open_child(main: Callable[[Link], Awaitable[None]], backend: str) -> A
 def run(descriptor: int) -> None:
     with Connection(descriptor) as connection:
         main, backend = connection.recv()
-        with suppress(EOFError, BrokenPipeError, ConnectionResetError):
+        try:
             anyio.run(partial(main, Link(connection)), backend=backend)
+        except* (EOFError, BrokenPipeError, ConnectionResetError):
+            pass

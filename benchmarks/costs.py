@@ -1,87 +1,79 @@
-"""What a turn, a tool step and a delta cost the program that embeds a library."""
+"""What a turn, a step and a delta cost."""
 
 import time
+from collections.abc import Sequence
 from functools import partial
 from statistics import median
+from typing import Any
 
 import anyio
 import attrs
 
-from .child import BenchmarkFailed
-from .cues import SHORT_ANSWER_DELTAS, Cue
-from .subjects import Heard
-from .worker import Bench, Worker
+from .cues import Cue
+from .procfs import cpu_seconds_of
+from .run import Effort, Run
+from .samples import Sample
+from .subjects import Conversation, Heard
+from .worker import Bench
 
-STEPS = 10
-DELTAS = 1000
-"""Too few for trio-agent to merge any, however far behind its reader is."""
 PLAIN_TURNS = 3
-ITEMS_PER_TURN = 2
 SETTLE_SECONDS = 0.005
 """Time for what a library does after a turn's end, such as syncing a file."""
 
-UNITS = ("turn", "tool step", "delta")
+TURN = Cue(earlier_items=2)
+STEPS = attrs.evolve(TURN, steps=10)
+DELTAS = attrs.evolve(TURN, deltas=1000)
+"""Too few for trio-agent to merge any, however far behind its reader is."""
 
 
-@attrs.frozen(kw_only=True)
+def on_the_cpu(figure: str) -> str:
+    return f"{figure} (CPU)"
+
+
+@attrs.frozen
 class Cost:
-    """One round's figure for one unit, in seconds."""
+    """Of a whole turn, or of each step or delta that it has beyond a plain turn's."""
 
-    library: str
-    unit: str
-    earlier_items: int
-    wall: float
-    cpu: float
+    figure: str
+    cue: Cue
+    effort: Effort = "some"
+    kind: str = ""
+    """Of conversation, if that is not named after the cue's tool."""
 
+    async def take(self, run: Run, roles: Sequence[str]) -> list[Sample]:
+        workers = await run.workers(*roles)
+        return await run.alternate(self.effort, workers, lambda each: each.ask(self.run_round))
 
-async def run_round(worker: Worker, earlier_items: int) -> list[Cost]:
-    async def time_turn(cue: Cue) -> tuple[float, float]:
-        cue = attrs.evolve(cue, earlier_items=earlier_items)
-        wall, cpu, heard = await worker.ask(partial(_time_turn, cue))
-        if heard.deltas != cue.answer:
-            raise BenchmarkFailed(
-                f"{worker.name} did not deliver the {cue.deltas} deltas as they were sent: "
-                f"{len(heard.deltas)} came, with {len(heard.text)} characters."
-            )
-        return wall, cpu
-
-    plain = [await time_turn(Cue()) for _ in range(PLAIN_TURNS)]
-    turn_wall, turn_cpu = map(median, zip(*plain, strict=True))
-
-    async def marginal(cue: Cue, count: int) -> tuple[float, float]:
-        wall, cpu = await time_turn(cue)
-        return (wall - turn_wall) / count, (cpu - turn_cpu) / count
-
-    figures = (
-        (turn_wall, turn_cpu),
-        await marginal(Cue(steps=STEPS), STEPS),
-        await marginal(Cue(deltas=DELTAS), DELTAS - SHORT_ANSWER_DELTAS),
-    )
-    return [
-        Cost(library=worker.name, unit=unit, earlier_items=earlier_items, wall=wall, cpu=cpu)
-        for unit, (wall, cpu) in zip(UNITS, figures, strict=True)
-    ]
+    async def run_round(self, bench: Bench) -> list[Sample]:
+        cue, plain = self.cue, Cue(earlier_items=self.cue.earlier_items)
+        units = cue.steps or cue.deltas - plain.deltas
+        async with bench.open_conversation(self.kind or cue.tool, cue.earlier_items) as opened:
+            time_turn = partial(_time_turn, bench, opened)
+            if cue.tool == "exec_command":  # a thread's first command sets up for the others
+                await time_turn(attrs.evolve(cue, steps=1))
+            await anyio.sleep(SETTLE_SECONDS)
+            repeats = PLAIN_TURNS if plain == TURN else 1
+            turns = [await time_turn(plain) for _ in range(repeats)]
+            wall, cpu = map(median, zip(*turns, strict=True))
+            if units:
+                whole_wall, whole_cpu = await time_turn(cue)
+                wall, cpu = (whole_wall - wall) / units, (whole_cpu - cpu) / units
+            if cue.steps:  # untimed: whether a strict server accepts what the steps left
+                await bench.converse(opened, Cue(strict=True))
+        return [
+            Sample(self.figure, bench.name, wall),
+            Sample(on_the_cpu(self.figure), bench.name, cpu),
+        ]
 
 
-async def _time_turn(cue: Cue, bench: Bench) -> tuple[float, float, Heard]:
-    copied = cue.earlier_items - ITEMS_PER_TURN
-    if copied and copied not in bench.snapshots:
-        bench.snapshots[copied] = await _snapshot(bench, copied)
-    async with bench.subject.open_conversation("echo", bench.snapshots.get(copied)) as conversation:
-        # The last of the earlier turns. It also pays for the client and its connection.
-        await conversation.run_turn(Cue().prompt, Heard())
-        await anyio.sleep(SETTLE_SECONDS)
-        prompt, heard = cue.prompt, Heard()
-        cpu_before, started = time.process_time(), time.perf_counter()
-        await conversation.run_turn(prompt, heard)
-        wall = time.perf_counter() - started
-        await anyio.sleep(SETTLE_SECONDS)
-        return wall, time.process_time() - cpu_before, heard
-
-
-async def _snapshot(bench: Bench, items: int) -> object:
-    """A conversation of real turns, so that it holds whatever the library keeps of them."""
-    async with bench.subject.open_conversation("echo", None) as conversation:
-        for _ in range(items // ITEMS_PER_TURN):
-            await conversation.run_turn(Cue().prompt, Heard())
-        return await conversation.snapshot()
+async def _time_turn(
+    bench: Bench, conversation: Conversation[Any], cue: Cue
+) -> tuple[float, float]:
+    prompt, heard = cue.prompt, Heard()
+    cpu_before, started = cpu_seconds_of(bench.pid), time.perf_counter()
+    await conversation.run_turn(prompt, heard)
+    wall = time.perf_counter() - started
+    await anyio.sleep(SETTLE_SECONDS)
+    cpu = cpu_seconds_of(bench.pid) - cpu_before
+    bench.check_answer(cue, heard)
+    return wall, cpu

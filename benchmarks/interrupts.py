@@ -1,18 +1,20 @@
 """How long a stop takes in each phase of a turn, and what it leaves behind."""
 
 import logging
-import tempfile
+import math
 import time
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import anyio
 import attrs
 
 from .child import BenchmarkFailed
-from .cues import RETRY_SECONDS, Cue
+from .cues import Cue
+from .run import Effort, Run
+from .samples import Checks, Sample
 from .subjects import Conversation, Heard
-from .trail import TICK_SECONDS, Trail
+from .trail import COMMAND_OUTPUT, TICK_SECONDS, Trail
 from .worker import Bench, Worker
 
 DELAY_SECONDS = (0.01, 0.02)
@@ -23,44 +25,61 @@ QUIET_SECONDS = 3 * TICK_SECONDS
 STRAGGLER_SECONDS = 5
 
 
+STREAM = Cue("stream", deltas=400)
+COMMAND = Cue("call", tool="exec_command")
+
+
+def until_stopped(figure: str) -> str:
+    return f"{figure}, until the work has stopped"
+
+
 @attrs.frozen
 class Phase:
-    name: str
-    title: str
+    figure: str
     cue: Cue
-    slow: bool = False
-    """Its trials take long, so there are fewer."""
+    effort: Effort = "few"
     watch: float = QUIET_SECONDS
     """How long work that goes on may take to show itself."""
+    head_start: float = 0
+    """Added to the wait before the interrupt."""
+    times_the_work: bool = False
+    """The work notes its own end, which gives a second figure."""
+    prepare: Callable[[Trail], None] | None = None
+    """Called in the library's process before each trial."""
 
+    async def take(self, run: Run, roles: Sequence[str]) -> list[Sample]:
+        return await run.alternate(
+            self.effort, await run.workers(*roles), partial(self._trial, run)
+        )
 
-PHASES = (
-    Phase("first-byte", "Waiting for the first byte", Cue("stall")),
-    Phase("streaming", "Streaming text", Cue("stream", deltas=400)),
-    Phase("backoff", "Retry backoff", Cue("refuse"), watch=RETRY_SECONDS + TICK_SECONDS),
-    Phase("async-tool", "Async tool", Cue("call", tool="ordinary")),
-    Phase(
-        "ignoring-tool", "Tool that ignores the request", Cue("call", tool="ignoring"), slow=True
-    ),
-    Phase("shielded-tool", "Tool that shields itself", Cue("call", tool="shielded"), slow=True),
-    Phase("thread-tool", "Sync tool in a thread", Cue("call", tool="blocking"), slow=True),
-    Phase("command", "Shell command with a child", Cue("call", tool="exec_command"), slow=True),
-)
-
-
-@attrs.frozen(kw_only=True)
-class Trial:
-    library: str
-    phase: str
-    latency: float
-    stopped: bool
-    warned: bool | None
-    """`None` if the work stopped, so that there was nothing to warn of."""
-    history_valid: bool
-    input_kept: bool
-    text_kept: bool | None
-    """`None` if no text had been streamed."""
-    history_problem: str | None = None
+    async def _trial(self, run: Run, worker: Worker) -> list[Sample]:
+        folder = str(run.new_folder())
+        cue, trail = attrs.evolve(self.cue, trail=folder), Trail(folder)
+        delay = self.head_start + run.chance.uniform(*DELAY_SECONDS)
+        job = partial(_stop_then_go_on, cue, delay, self.prepare)
+        try:
+            stop: _Stop = await worker.ask(job)
+            if stop.asked is None:
+                raise BenchmarkFailed(f"{worker.name} ended its turn unasked: {self.figure}.")
+            deadline = stop.ended + TOLERANCE_SECONDS
+            await sleep_until(deadline)
+            survivors = trail.live_processes()
+            # The next turn or the conversation's end might stop what the interrupt did not.
+            await anyio.sleep(self.watch)
+            problem = await worker.ask(None)
+        finally:
+            trail.kill_processes()
+        await _wait_for_quiet(trail)
+        work_ended = max(trail.ends(), default=math.inf) if self.times_the_work else 0
+        stopped = not survivors and max(trail.last_tick(), work_ended) <= deadline
+        checks = _checks(cue, trail, stop.heard, stopped, problem)
+        ends = {self.figure: stop.ended}
+        if self.times_the_work:  # work that never noted an end has gone on until now
+            ends[until_stopped(self.figure)] = min(max(stop.ended, work_ended), time.monotonic())
+        return [
+            Sample(figure, worker.name, end - stop.asked, checks=checks, problem=problem)
+            for figure, end in ends.items()
+        ]
 
 
 @attrs.frozen
@@ -70,35 +89,24 @@ class _Stop:
     heard: Heard
 
 
-async def run_trial(worker: Worker, phase: Phase, delay: float, scratch: Path) -> Trial:
-    folder = tempfile.mkdtemp(dir=scratch)
-    cue, trail = attrs.evolve(phase.cue, trail=folder), Trail(folder)
-    try:
-        stop: _Stop = await worker.ask(partial(_stop_then_go_on, cue, delay))
-        if stop.asked is None:
-            raise BenchmarkFailed(f"{worker.name} ended its turn unasked in {phase.name}.")
-        deadline = stop.ended + TOLERANCE_SECONDS
-        await _sleep_until(deadline)
-        survivors = trail.live_processes()
-        # The next turn or the conversation's end might stop what the interrupt did not.
-        await anyio.sleep(phase.watch)
-        history_problem = await worker.ask(None)
-    finally:
-        trail.kill_processes()
-    await _wait_for_quiet(trail)
-    text = stop.heard.text
-    stopped = not survivors and trail.last_tick() <= deadline
-    return Trial(
-        library=worker.name,
-        phase=phase.name,
-        latency=stop.ended - stop.asked,
-        stopped=stopped,
-        warned=None if stopped else bool(stop.heard.warnings),
-        history_valid=history_problem is None,
-        history_problem=history_problem,
-        input_kept=trail.server_saw("user", cue.prompt),
-        text_kept=trail.server_saw("assistant", text) if text else None,
+def _checks(cue: Cue, trail: Trail, heard: Heard, stopped: bool, problem: str | None) -> Checks:
+    speaker, text = (
+        ("tool", COMMAND_OUTPUT) if cue.tool == COMMAND.tool else ("assistant", heard.text)
     )
+    return {
+        "Stopped": stopped,
+        "Warned": None if stopped else bool(heard.warnings),
+        "History valid": problem is None,
+        "Input kept": trail.server_saw("user", cue.prompt),
+        "Output kept": trail.server_saw(speaker, text) if text else None,
+        "Items completed": all(heard.items_completed.values()) if heard.items_completed else None,
+    }
+
+
+async def count_stopped(trail: Trail, ended: float) -> int:
+    """How many pieces of work noted their end in time."""
+    await sleep_until(ended + 2 * TOLERANCE_SECONDS)
+    return sum(end <= ended + TOLERANCE_SECONDS for end in trail.ends())
 
 
 async def _wait_for_quiet(trail: Trail) -> None:
@@ -106,18 +114,22 @@ async def _wait_for_quiet(trail: Trail) -> None:
     with anyio.fail_after(STRAGGLER_SECONDS):
         while True:
             last_tick = trail.last_tick()
-            await _sleep_until(last_tick + QUIET_SECONDS)
+            await sleep_until(last_tick + QUIET_SECONDS)
             if trail.last_tick() == last_tick:
                 return
 
 
-async def _sleep_until(moment: float) -> None:
+async def sleep_until(moment: float) -> None:
     await anyio.sleep(max(0, moment - time.monotonic()))
 
 
-async def _stop_then_go_on(cue: Cue, delay: float, bench: Bench) -> str | None:
+async def _stop_then_go_on(
+    cue: Cue, delay: float, prepare: Callable[[Trail], None] | None, bench: Bench
+) -> str | None:
     """Report an interrupt, pause, and return what is wrong with the next turn."""
-    async with bench.subject.open_conversation(cue.tool, None) as conversation:
+    if prepare is not None:
+        prepare(Trail(cue.trail))
+    async with bench.open_conversation(cue.tool, cue.earlier_items) as conversation:
         bench.link.send(await _interrupt(conversation, cue, delay))
         await bench.link.receive()
         recall, heard = Cue("recall", trail=cue.trail), Heard()

@@ -1,78 +1,90 @@
 """A run as Markdown."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import product
 from statistics import median
 
-from .costs import DELTAS, STEPS, UNITS
-from .subjects import OURS
-from .suite import Plan, Results
-from .summary import CLOCKS, P99_SAMPLES, advantage, median_costs, p99
-from .targets import judge
+from .goals import Contenders, advantage
+from .samples import Sample, by_figure, p99, show, values
+from .subjects import FLOOR, LIBRARIES, OURS
+from .suite import Results
 
 Row = Sequence[str]
 
-_CHECKS = {
-    "Stopped": "stopped",
-    "Warned": "warned",
-    "History valid": "history_valid",
-    "Input kept": "input_kept",
-    "Text kept": "text_kept",
-}
 _OUTCOMES = {True: "met", False: "**missed**", None: "not measured"}
+_ORDER = [*dict.fromkeys(library.name for library in LIBRARIES), "library", "server", "command"]
 
 
-def markdown(machine: Mapping[str, str], plan: Plan, results: Results) -> str:
-    parts = ["\n".join(f"- {name}: {value}" for name, value in machine.items())]
-    if results.trials:
-        head = ["Phase", "Library", "n", "p50", "p99", "max", *_CHECKS]
-        parts += [
-            "### Interrupt latency (ms)",
-            _table(head, _interrupt_rows(plan, results)),
-            f"A p99 needs {P99_SAMPLES} samples, so rows with fewer have none. trio-agent runs a "
-            "command with its own `exec_command`, the peers with a plain subprocess tool.",
+def sections(machine: Mapping[str, str], parts: Iterable[Results]) -> dict[str, str]:
+    facts = "\n".join(f"- {name}: {value}" for name, value in machine.items())
+    return {"machine": facts} | {part.name: "\n\n".join(_blocks(part)) for part in parts}
+
+
+def updated_page(page: str, new: Mapping[str, str]) -> str:
+    """Replace what stands between `<!-- NAME -->` and `<!-- /NAME -->`, for each section."""
+    return re.sub(
+        r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)",
+        lambda old: f"{old[1]}{new[old[2]]}\n{old[3]}" if old[2] in new else old[0],
+        page,
+        flags=re.DOTALL,
+    )
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(set(names), key=lambda name: (_ORDER.index(name) if name in _ORDER else 99, name))
+
+
+def _blocks(part: Results) -> Iterator[str]:
+    yield f"### {part.title}"
+    if interrupts := [sample for sample in part.samples if sample.checks]:
+        yield _latency_table(interrupts)
+    if others := [sample for sample in part.samples if not sample.checks]:
+        yield _median_table(others)
+    if part.verdicts:
+        verdicts = ([v.goal, v.measured, _OUTCOMES[v.met]] for v in part.verdicts)
+        yield _table(["Goal", "Measured", "Result"], verdicts)
+    for name, reason in part.failures.items():
+        yield f"**`{name}` failed.** {reason}"
+
+
+def _latency_table(samples: Sequence[Sample]) -> str:
+    checks = list(dict.fromkeys(check for sample in samples for check in sample.checks))
+    rows = []
+    for figure, contenders in by_figure(samples).items():
+        for place, name in enumerate(in_order(contenders)):
+            trials, times = contenders[name], values(contenders[name])
+            spread = map(show, (median(times), p99(times), max(times)))
+            tallies = (_tally([trial.checks.get(check) for trial in trials]) for check in checks)
+            rows.append(["" if place else figure, name, str(len(trials)), *spread, *tallies])
+    return _table(["Interrupted", "Contender", "n", "p50", "p99", "max", *checks], rows)
+
+
+def _median_table(samples: Sequence[Sample]) -> str:
+    names = in_order(sample.contender for sample in samples)
+    rows = [
+        [
+            figure,
+            *(_median(contenders.get(name, ())) for name in names),
+            *map(_times, (advantage(contenders), _distance_from_the_floor(contenders))),
         ]
-    if results.costs:
-        names = [library.name for library in plan.libraries]
-        head = ["Unit", "Earlier items", "Clock", *names, f"Best peer / {OURS.name}"]
-        parts += [
-            "### Costs",
-            _table(head, _cost_rows(plan, results)),
-            f"Medians of {plan.rounds} rounds. A tool step is from a turn of {STEPS} steps. A "
-            f"delta is from an answer of {DELTAS:,}, each delivered as an event of its own.",
-        ]
-    verdicts = ([v.target, v.measured, _OUTCOMES[v.met]] for v in judge(plan, results))
-    return "\n\n".join([*parts, "### Targets", _table(["Target", "Measured", "Result"], verdicts)])
+        for figure, contenders in by_figure(samples).items()
+    ]
+    return _table(["Median", *names, "Best rival / ours", "Ours / floor"], rows)
 
 
-def _interrupt_rows(plan: Plan, results: Results) -> Iterator[Row]:
-    for phase, library in product(plan.phases, plan.libraries):
-        trials = [t for t in results.trials if (t.phase, t.library) == (phase.name, library.name)]
-        latencies = [trial.latency * 1000 for trial in trials]
-        yield [
-            phase.title if library == plan.libraries[0] else "",
-            library.name,
-            str(len(trials)),
-            *map(_number, (median(latencies), p99(latencies), max(latencies))),
-            *(_tally([getattr(trial, check) for trial in trials]) for check in _CHECKS.values()),
-        ]
+def _distance_from_the_floor(contenders: Contenders) -> float | None:
+    if not {OURS.name, FLOOR.name} <= set(contenders):
+        return None
+    ours, floor = (median(values(contenders[each.name])) for each in (OURS, FLOOR))
+    return ours / floor if min(ours, floor) > 0 else None
 
 
-def _cost_rows(plan: Plan, results: Results) -> Iterator[Row]:
-    for unit, size, clock in product(UNITS, plan.history_sizes, CLOCKS):
-        symbol, scale = ("µs", 1e6) if unit == "delta" else ("ms", 1e3)
-        costs = median_costs(results, unit, size, clock)
-        yield [
-            f"{unit} ({symbol})",
-            str(size),
-            "CPU" if clock == "cpu" else clock,
-            *(_number(costs[library.name] * scale) for library in plan.libraries),
-            _number(advantage(costs), "x"),
-        ]
+def _median(samples: Sequence[Sample]) -> str:
+    return show(median(values(samples)), samples[0].unit) if samples else "-"
 
 
-def _number(value: float | None, suffix: str = "") -> str:
-    return "-" if value is None else f"{value:.{2 if value < 10 else 1}f}{suffix}"
+def _times(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}x"
 
 
 def _tally(outcomes: Sequence[bool | None]) -> str:
@@ -85,7 +97,9 @@ def _tally(outcomes: Sequence[bool | None]) -> str:
 
 
 def _table(head: Row, body: Iterable[Row]) -> str:
-    rows = [head, *body]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    """Without the columns that say nothing."""
+    columns = [column for column in zip(head, *body, strict=True) if set(column[1:]) != {"-"}]
+    widths = [max(3, *map(len, column)) for column in columns]
+    rows: list[Row] = list(zip(*columns, strict=True))
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

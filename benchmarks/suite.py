@@ -1,82 +1,70 @@
-"""One run: a server, a process for each library, and their measurements in turn."""
+"""One run: a server, and each measure in turn."""
 
 import random
+import resource
 import tempfile
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import attrs
 
-from .child import open_child
-from .costs import Cost, run_round
-from .interrupts import DELAY_SECONDS, PHASES, Phase, Trial, run_trial
+from .child import BenchmarkFailed, open_child
+from .goals import Verdict
+from .run import Measure, Part, Plan, Run
+from .samples import Sample
 from .server import serve_cues
-from .subjects import Library
-from .worker import Worker, open_worker
+
+OnProgress = Callable[[str, float], None]
+"""Takes a measure's name, and the share of it that is done."""
 
 
-@attrs.frozen(kw_only=True)
-class Plan:
-    libraries: Sequence[Library]
-    phases: Sequence[Phase] = PHASES
-    history_sizes: Sequence[int] = (2, 200)
-    """The numbers of earlier items at which costs are measured."""
-    trials: int = 100
-    slow_trials: int = 8
-    rounds: int = 7
-    warm_ups: int = 1
-    seed: int = 0
-
-
-@attrs.frozen
+@attrs.define
 class Results:
-    trials: list[Trial] = attrs.field(factory=list)
-    costs: list[Cost] = attrs.field(factory=list)
+    """Of one part."""
+
+    name: str
+    title: str
+    samples: list[Sample] = attrs.field(factory=list)
+    verdicts: list[Verdict] = attrs.field(factory=list)
+    failures: dict[str, str] = attrs.field(factory=dict)
+    seconds: dict[str, float] = attrs.field(factory=dict)
+    """How long each measure took."""
 
 
-OnProgress = Callable[[float], None]
-"""Takes the share of the run that is done."""
-_Step = Callable[[Results, Worker], Awaitable[None]]
+async def run_suite(
+    plan: Plan, parts: Sequence[Part], on_progress: OnProgress = lambda *_: None
+) -> list[Results]:
+    _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+    found, chance = [], random.Random(plan.seed)
+    with tempfile.TemporaryDirectory(
+        prefix="benchmarks-", dir=plan.folder, ignore_cleanup_errors=True
+    ) as scratch:
+        async with open_child(serve_cues, "asyncio") as server:
+            run = Run(plan, await server.receive(), Path(scratch).resolve(), chance, lambda _: None)
+            for part in parts:
+                found.append(results := Results(part.name, part.title))
+                try:
+                    for measure in part.measures:
+                        run.on_progress = partial(on_progress, measure.name)
+                        await _take(measure, run, results)
+                finally:
+                    await run.dismiss_workers()  # noqa: ASYNC102 - each exit has its own shield
+    return found
 
 
-async def run_suite(plan: Plan, on_progress: OnProgress = lambda _: None) -> Results:
-    results, chance = Results(), random.Random(plan.seed)
-    async with AsyncExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="benchmarks-")))
-        server = await stack.enter_async_context(open_child(serve_cues, "trio"))
-        base_url = await server.receive()
-        workers = [
-            await stack.enter_async_context(open_worker(library, base_url, scratch))
-            for library in plan.libraries
-        ]
-        steps = list(_steps(plan, chance, scratch))
-        total, done = sum(weight for *_, weight in steps), 0
-        for step, counts, weight in steps:
-            for worker in chance.sample(workers, len(workers)):
-                await step(results if counts else Results(), worker)
-            done += weight
-            on_progress(done / total)
-    return results
-
-
-def _steps(plan: Plan, chance: random.Random, scratch: Path) -> Iterator[tuple[_Step, bool, int]]:
-    """What each library does next, whether it counts, and its rough length."""
-    for number in range(-plan.warm_ups, plan.rounds):
-        for size in plan.history_sizes:
-            yield partial(_add_round, size), number >= 0, 8
-    for phase in plan.phases:
-        for number in range(-plan.warm_ups, plan.slow_trials if phase.slow else plan.trials):
-            step = partial(_add_trial, phase, chance.uniform(*DELAY_SECONDS), scratch)
-            yield step, number >= 0, 3 if phase.slow else 1
-
-
-async def _add_round(size: int, results: Results, worker: Worker) -> None:
-    results.costs.extend(await run_round(worker, size))
-
-
-async def _add_trial(
-    phase: Phase, delay: float, scratch: Path, results: Results, worker: Worker
-) -> None:
-    results.trials.append(await run_trial(worker, phase, delay, scratch))
+async def _take(measure: Measure, run: Run, results: Results) -> None:
+    """A measure that fails gives no figures, and the run goes on."""
+    run.on_progress(0)
+    started, samples = time.monotonic(), []
+    try:
+        samples = await measure.take(run)
+    except BenchmarkFailed as error:
+        results.failures[measure.name] = str(error)
+        await run.dismiss_workers()
+    results.samples += samples
+    results.verdicts += [goal.judge(samples) for goal in measure.goals]
+    results.seconds[measure.name] = round(time.monotonic() - started, 1)
+    run.on_progress(1)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 TICK_SECONDS = 0.005
 COMMAND_SECONDS = 5
+COMMAND_OUTPUT = "output so far"
 
 Message = tuple[str, str]
 """A role and its text."""
@@ -19,15 +20,29 @@ class Trail:
     """Times are from `time.monotonic`, which all processes share."""
 
     def __init__(self, folder: str) -> None:
-        self.folder = Path(folder).resolve()
+        self.folder = Path(folder)
         self._ticks = self.folder / "ticks"
         self._pids = self.folder / "pids"
         self._messages = self.folder / "messages"
+        self._ends = self.folder / "ends"
+        self._requests = self.folder / "requests"
 
     def tick(self, moment: float | None = None) -> None:
         """Note that the work was going on at that moment, by default now."""
-        with self._ticks.open("a") as ticks:
-            ticks.write(f"{moment or time.monotonic()}\n")
+        _note(self._ticks, moment or time.monotonic())
+
+    def note_end(self) -> None:
+        """Note that the work has stopped now."""
+        _note(self._ends, time.monotonic())
+
+    def ends(self) -> list[float]:
+        return list(map(float, _words(self._ends)))
+
+    def note_request(self, size: int) -> None:
+        _note(self._requests, size)
+
+    def last_request_size(self) -> int:
+        return int(_words(self._requests)[-1])
 
     def last_tick(self) -> float:
         return max(map(float, _words(self._ticks)), default=0)
@@ -38,7 +53,8 @@ class Trail:
     def command(self) -> str:
         """A shell command with a child, which notes the ids of both."""
         folder = shlex.quote(str(self.folder))
-        return f"cd {folder}; sleep {COMMAND_SECONDS} & echo $$ $! > {self._pids.name}; wait"
+        child = f"sleep {COMMAND_SECONDS} & echo $$ $! > {self._pids.name}"
+        return f"cd {folder}; echo {COMMAND_OUTPUT}; {child}; wait"
 
     def live_processes(self) -> list[int]:
         # The working folder tells ours from a zombie, and from a stranger with a reused id.
@@ -55,6 +71,11 @@ class Trail:
     def server_saw(self, role: str, text: str) -> bool:
         messages = json.loads(self._messages.read_text()) if self._messages.exists() else []
         return any(speaker == role and text in said for speaker, said in messages)
+
+
+def _note(path: Path, number: float) -> None:
+    with path.open("a") as notes:
+        notes.write(f"{number}\n")
 
 
 def _words(path: Path) -> list[str]:

@@ -1,10 +1,11 @@
 """The libraries under test, each behind the same small protocol."""
 
-from .libraries import LIBRARIES, OURS, Library
-from .protocol import API_KEY, MODEL, Conversation, Heard, Subject, ToolName
+from .libraries import FLOOR, LIBRARIES, OURS, Library
+from .protocol import API_KEY, MODEL, Conversation, Heard, Subject
 
 __all__ = [
     "API_KEY",
+    "FLOOR",
     "LIBRARIES",
     "MODEL",
     "OURS",
@@ -12,5 +13,4 @@ __all__ = [
     "Heard",
     "Library",
     "Subject",
-    "ToolName",
 ]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .common_tools import blocking, echo, ordinary
+from .common_tools import blocking, shout, ordinary
 
 
 async def ignoring(folder: str) -> str:
@@ -40,5 +40,5 @@ async def exec_command(cmd: str) -> str:
 
 TOOLS: dict[str, Callable[..., Any]] = {
     function.__name__: function
-    for function in (echo, ordinary, ignoring, shielded, blocking, exec_command)
+    for function in (shout, ordinary, ignoring, shielded, blocking, exec_command)
 }

@@ -17,7 +17,7 @@ from langgraph.graph.state import CompiledStateGraph
 from pydantic import SecretStr
 
 from .asyncio_tools import TOOLS
-from .protocol import API_KEY, MODEL, Heard, ToolName
+from .protocol import API_KEY, MODEL, Heard
 
 
 class LangGraph:
@@ -34,7 +34,7 @@ class LangGraph:
 
     @asynccontextmanager
     async def open_conversation(
-        self, tool: ToolName, snapshot: list[AnyMessage] | None
+        self, tool: str, snapshot: list[AnyMessage] | None
     ) -> AsyncIterator["_Conversation"]:
         graph, thread_id = self._graphs[tool], str(uuid.uuid4())
         config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
@@ -72,5 +72,12 @@ class _Conversation:
     def interrupt(self) -> None:
         self._reader.cancel()
 
-    async def snapshot(self) -> list[AnyMessage]:
-        return list((await self._graph.aget_state(self._config)).values["messages"])
+    async def snapshot(self, copies: int) -> list[AnyMessage]:
+        messages = (await self._graph.aget_state(self._config)).values["messages"]
+        return [_renamed(message, f"msg_{n}") for n, message in enumerate(messages * copies)]
+
+
+def _renamed(message: AnyMessage, new_id: str) -> AnyMessage:
+    content = message.content
+    blocks = content if isinstance(content, str) else [each | {"id": new_id} for each in content]
+    return message.model_copy(update={"id": new_id, "content": blocks}, deep=True)

@@ -13,14 +13,25 @@ class Library:
     """Its `Subject`, as "module:class"."""
     backend: Literal["trio", "asyncio"]
     packages: tuple[str, ...]
+    role: Literal["ours", "peer", "floor", "app-server"] = "peer"
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it might report to its maker."""
+        return self.name not in (OURS.name, FLOOR.name)
 
     def missing(self) -> list[str]:
         return [package for package in self.packages if not list(distributions(name=package))]
 
 
 OURS = Library(
-    "trio-agent", f"{__package__}.trio_agent:TrioAgent", "trio", ("trio-agent", "trio", "httpx")
+    "trio-agent",
+    f"{__package__}.trio_agent:TrioAgent",
+    "trio",
+    ("trio-agent", "trio", "httpx"),
+    "ours",
 )
+FLOOR = Library("floor", f"{__package__}.floor:Floor", "trio", ("trio", "httpx"), "floor")
 LIBRARIES = (
     OURS,
     Library(
@@ -40,5 +51,10 @@ LIBRARIES = (
         f"{__package__}.langgraph:LangGraph",
         "asyncio",
         ("langgraph", "langchain", "langchain-openai", "openai"),
+    ),
+    FLOOR,
+    Library(OURS.name, f"{__package__}.app_servers:Ours", "trio", ("trio-agent",), "app-server"),
+    Library(
+        "codex", f"{__package__}.app_servers:Codex", "trio", ("openai-codex-cli-bin",), "app-server"
     ),
 )

@@ -15,7 +15,7 @@ from agents import (
 from openai import AsyncOpenAI
 
 from .asyncio_tools import TOOLS
-from .protocol import API_KEY, MODEL, Heard, ToolName
+from .protocol import API_KEY, MODEL, Heard
 
 MAX_TURNS = 1000
 """Its limit on requests in a run, whose default is too low for a turn of many steps."""
@@ -31,7 +31,7 @@ class OpenAIAgents:
         }
 
     def open_conversation(
-        self, tool: ToolName, snapshot: list[TResponseInputItem] | None
+        self, tool: str, snapshot: list[TResponseInputItem] | None
     ) -> AbstractAsyncContextManager["_Conversation"]:
         return nullcontext(_Conversation(self._agents[tool], snapshot or []))
 
@@ -57,5 +57,8 @@ class _Conversation:
     def interrupt(self) -> None:
         self._run.cancel()
 
-    async def snapshot(self) -> list[TResponseInputItem]:
-        return self._items
+    async def snapshot(self, copies: int) -> list[TResponseInputItem]:
+        return [
+            item | {"id": f"msg_{number}"} if "id" in item else item.copy()
+            for number, item in enumerate(self._items * copies)
+        ]

@@ -2,14 +2,12 @@
 
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import attrs
 
 MODEL = "scripted"
 API_KEY = "unused"
-
-ToolName = Literal["echo", "ordinary", "ignoring", "shielded", "blocking", "exec_command"]
 
 Snapshot = TypeVar("Snapshot")
 Snapshot_co = TypeVar("Snapshot_co", covariant=True)
@@ -21,6 +19,8 @@ class Heard:
 
     deltas: list[str] = attrs.field(factory=list)
     warnings: list[str] = attrs.field(factory=list)
+    items_completed: dict[str, bool] = attrs.field(factory=dict)
+    """For each item that started, where a protocol has such events."""
 
     @property
     def text(self) -> str:
@@ -34,15 +34,17 @@ class Conversation(Protocol[Snapshot_co]):
     def interrupt(self) -> None:
         """Ask the running turn to stop, without waiting."""
 
-    async def snapshot(self) -> Snapshot_co:
-        """The history so far, for other conversations to start from."""
+    async def snapshot(self, copies: int) -> Snapshot_co:
+        """The history so far, repeated with new ids, for other conversations to start from."""
 
 
 class Subject(Protocol[Snapshot]):
+    """If it is an async context manager too, it is entered first."""
+
     def __init__(self, base_url: str, folder: Path) -> None:
         """`folder` is for whatever the library writes."""
 
     def open_conversation(
-        self, tool: ToolName, snapshot: Snapshot | None
+        self, tool: str, snapshot: Snapshot | None
     ) -> AbstractAsyncContextManager[Conversation[Snapshot]]:
         """A new conversation in which the model has this one tool."""

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from copy import deepcopy
 from pathlib import Path
 
 from pydantic_ai import (
@@ -20,7 +21,7 @@ from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from .asyncio_tools import TOOLS
-from .protocol import API_KEY, MODEL, Heard, ToolName
+from .protocol import API_KEY, MODEL, Heard
 
 
 class PydanticAI:
@@ -33,7 +34,7 @@ class PydanticAI:
         }
 
     def open_conversation(
-        self, tool: ToolName, snapshot: list[ModelMessage] | None
+        self, tool: str, snapshot: list[ModelMessage] | None
     ) -> AbstractAsyncContextManager["_Conversation"]:
         return nullcontext(_Conversation(self._agents[tool], list(snapshot or ())))
 
@@ -50,8 +51,12 @@ class _Conversation:
             async for event in events:
                 if isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     heard.deltas.append(event.delta.content_delta)
-                elif isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
-                    heard.deltas.extend(filter(None, [event.part.content]))
+                elif (
+                    isinstance(event, PartStartEvent)
+                    and isinstance(event.part, TextPart)
+                    and event.part.content
+                ):
+                    heard.deltas.append(event.part.content)
 
         self._token = CancellationToken()
         try:
@@ -68,5 +73,5 @@ class _Conversation:
     def interrupt(self) -> None:
         self._token.cancel()
 
-    async def snapshot(self) -> list[ModelMessage]:
-        return self._messages
+    async def snapshot(self, copies: int) -> list[ModelMessage]:
+        return [deepcopy(message) for message in self._messages * copies]

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
+import attrs
 import trio
 
 from trio_agent import (
@@ -19,8 +20,8 @@ from trio_agent import (
     tool,
 )
 
-from .common_tools import blocking, echo, ordinary
-from .protocol import API_KEY, MODEL, Heard, ToolName
+from .common_tools import blocking, ordinary, shout
+from .protocol import API_KEY, MODEL, Heard
 
 
 async def shielded(folder: str) -> str:
@@ -30,8 +31,8 @@ async def shielded(folder: str) -> str:
     return "done"
 
 
-_TOOLS: dict[ToolName, list[Tool]] = {
-    "echo": [tool(echo)],
+TOOLS: dict[str, list[Tool]] = {
+    "shout": [tool(shout)],
     "ordinary": [tool(ordinary)],
     "ignoring": [tool(ordinary, name="ignoring", graceful=True)],
     "shielded": [tool(shielded)],
@@ -48,31 +49,31 @@ class TrioAgent:
 
     @asynccontextmanager
     async def open_conversation(
-        self, tool: ToolName, snapshot: list[Record] | None
-    ) -> AsyncIterator["_Conversation"]:
+        self, tool: str, snapshot: list[Record] | None
+    ) -> AsyncIterator["SessionConversation"]:
         async with open_session(
             self._model,
-            tools=_TOOLS[tool],
+            tools=TOOLS[tool],
             store=self._store,
-            resume=await self._store_copy(snapshot) if snapshot else None,
+            resume=await store_thread(self._store, snapshot) if snapshot else None,
             workspace=self._workspace if tool == "exec_command" else None,
         ) as session:
-            yield _Conversation(session, self._store)
-
-    async def _store_copy(self, records: list[Record]) -> str:
-        thread_id = str(uuid.uuid4())
-        async with aclosing(await self._store.create(thread_id)) as log:
-            await log.append(records)
-            await log.sync()
-        return thread_id
+            yield SessionConversation(session)
 
 
-class _Conversation:
+async def store_thread(store: FileStore, records: list[Record]) -> str:
+    thread_id = str(uuid.uuid4())
+    async with aclosing(await store.create(thread_id)) as log:
+        await log.append(records)
+        await log.sync()
+    return thread_id
+
+
+class SessionConversation:
     _turn: Turn
 
-    def __init__(self, session: Session, store: FileStore) -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
-        self._store = store
 
     async def run_turn(self, prompt: str, heard: Heard) -> None:
         self._turn = await self._session.start_turn(prompt)
@@ -87,5 +88,6 @@ class _Conversation:
     def interrupt(self) -> None:
         self._turn.interrupt_nowait()
 
-    async def snapshot(self) -> list[Record]:
-        return await self._store.read(self._session.id)
+    async def snapshot(self, copies: int) -> list[Record]:
+        items = self._session.history * copies
+        return [attrs.evolve(item, id=f"item_{number}") for number, item in enumerate(items)]

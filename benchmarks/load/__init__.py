@@ -1,0 +1,1 @@
+"""trio-agent with many sessions in one process."""

@@ -1,0 +1,81 @@
+"""Interrupt latency among many streams, at rising rates."""
+
+import itertools
+import time
+from random import Random
+
+import trio
+
+from ..crowd import Crowd, Member, open_crowd
+from ..cues import Cue, endless_stream
+from ..interrupts import sleep_until
+from ..samples import Sample, p99, values
+from ..worker import Bench
+
+SESSIONS, RATE, LIMIT_SECONDS = 1000, 5, 0.02
+RATES = (1, 2, RATE, 7, 10, 15, 20, 30, 50)
+INTERRUPTS_A_SECOND = 40
+KEPT_UP = 0.95
+"""The share of the scheduled deltas that must arrive."""
+HIGHEST_RATE = "The highest rate that holds, in deltas a second for each session"
+
+
+def rate_figure(rate: int) -> str:
+    return f"One of {SESSIONS:,} streams, each at {rate} deltas a second"
+
+
+async def climb(rates: tuple[int, ...], interrupts: int, seed: int, bench: Bench) -> list[Sample]:
+    """Up to the goal's rate in any case, and then until one does not hold."""
+    samples, highest, holding = [], 0, True
+    async with open_crowd(bench, SESSIONS) as crowd:
+        for rate in rates:
+            if rate > RATE and not holding:
+                break
+            found = await _at_rate(crowd, rate, interrupts, Random(seed), bench.name)
+            samples += found
+            tail = p99(values(found)) or max(values(found))
+            holding = tail <= LIMIT_SECONDS and all(found[0].checks.values())
+            highest = rate if holding else highest
+    return [*samples, Sample(HIGHEST_RATE, bench.name, highest, "count")]
+
+
+async def interrupt_at(due: float, member: Member) -> float:
+    """The latency counts from when it was due, so that a loop that is held up cannot hide it."""
+    await sleep_until(due)
+    member.interrupt()
+    return await member.ending() - due
+
+
+async def _at_rate(
+    crowd: Crowd, rate: int, interrupts: int, chance: Random, name: str
+) -> list[Sample]:
+    cue, latencies = endless_stream(rate), list[float]()
+    await _start_spread_out(crowd, cue)
+    members = chance.sample(crowd.members, SESSIONS)
+    victims, others = members[:interrupts], members[interrupts:]
+
+    async def stop_and_restart(due: float, member: Member) -> None:
+        latencies.append(await interrupt_at(due, member))
+        await member.start_stream(cue)
+
+    began, deltas_before = time.monotonic(), sum(member.deltas for member in others)
+    waits = (chance.expovariate(INTERRUPTS_A_SECOND) for _ in victims)
+    async with trio.open_nursery() as nursery:
+        for wait, member in zip(itertools.accumulate(waits), victims, strict=True):
+            nursery.start_soon(stop_and_restart, began + 0.1 + wait, member)
+    arrived = sum(member.deltas for member in others) - deltas_before
+    checks = {"Kept up": arrived >= KEPT_UP * rate * len(others) * (time.monotonic() - began)}
+    await crowd.interrupt()
+    return [
+        Sample(rate_figure(rate), name, latency, checks=checks, load=rate * SESSIONS)
+        for latency in latencies
+    ]
+
+
+async def _start_spread_out(crowd: Crowd, cue: Cue) -> None:
+    """Over two seconds, so that at any rate the deltas come one by one and not in waves."""
+    async with trio.open_nursery() as nursery:
+        began = time.monotonic()
+        for number, member in enumerate(crowd.members):
+            await sleep_until(began + 2 * number / SESSIONS)
+            nursery.start_soon(member.start_stream, cue)

@@ -1,0 +1,125 @@
+"""Beside Codex, both through `app-server`."""
+
+import pkgutil
+import time
+from functools import partial
+from pathlib import Path
+
+import attrs
+import trio
+
+from ..child import BenchmarkFailed
+from ..costs import DELTAS, STEPS, TURN, Cost
+from ..crowd import open_crowd
+from ..cues import Cue, endless_stream
+from ..goals import Ahead
+from ..interrupts import COMMAND, STREAM, Phase, count_stopped
+from ..memory import STREAMING, take_memory
+from ..run import Measure, Part, Run
+from ..samples import Sample
+from ..subjects import Heard, Library
+from ..subjects.app_servers import SANDBOXED
+from ..trail import Trail
+from ..worker import Bench
+
+THREADS = 100
+_ROLES = ("app-server",)
+_AT_ONCE = f"{THREADS} streaming threads at once"
+_LAUNCH = "From launch to the first answer"
+
+
+async def _take_all_at_once(run: Run) -> list[Sample]:
+    """Each program keeps its threads from round to round, because they are slow to start."""
+    workers, rounds = await run.workers(*_ROLES), sum(run.plan.rounds["heavy"])
+    for worker in workers:
+        await worker.ask(partial(_interrupt_all, [run.new_folder() for _ in range(rounds)]))
+    samples = await run.alternate("heavy", workers, lambda worker: worker.ask(None))
+    for worker in workers:
+        await worker.ask(None)
+    return samples
+
+
+async def _interrupt_all(folders: list[Path], bench: Bench) -> None:
+    async with open_crowd(bench, THREADS) as crowd:
+        bench.link.send(None)
+        for folder in map(str, folders):
+            await bench.link.receive()
+            await crowd.start_streams(endless_stream(5, folder))
+            await trio.sleep(0.2)
+            asked = time.monotonic()
+            ended = await crowd.interrupt()
+            checks = {"Stopped": await count_stopped(Trail(folder), ended) == THREADS}
+            bench.link.send([Sample(_AT_ONCE, bench.name, ended - asked, checks=checks)])
+        await bench.link.receive()
+
+
+async def _take_launches(run: Run) -> list[Sample]:
+    """Each program keeps its home, so that only the warm-up pays for setting that up."""
+    folders = {library: run.new_folder() for library in run.contenders(*_ROLES)}
+
+    async def attempt(library: Library) -> list[Sample]:
+        app = pkgutil.resolve_name(library.adapter)(run.base_url, folders[library])
+        started, heard = time.perf_counter(), Heard()
+        try:
+            async with app, app.open_conversation("", None) as thread:
+                await thread.run_turn(Cue().prompt, heard)
+                taken = time.perf_counter() - started
+        except* BenchmarkFailed as errors:
+            raise BenchmarkFailed(f"{library.name} did not start: {errors!r}") from None
+        if heard.deltas != Cue().answer:
+            raise BenchmarkFailed(f"{library.name} answered {heard.text!r}.")
+        return [Sample(_LAUNCH, library.name, taken)]
+
+    return await run.alternate("few", list(folders), attempt)
+
+
+async def _take_sandboxed(cost: Cost, run: Run) -> list[Sample]:
+    for worker in await run.workers(*_ROLES):
+        await worker.ask(_prove_the_sandbox)
+    return await cost.take(run, _ROLES)
+
+
+async def _prove_the_sandbox(bench: Bench) -> None:
+    """The step gives its output only in another mount namespace."""
+    ours = Path("/proc/self/ns/mnt").readlink()  # noqa: ASYNC240
+    test = f"""test "$(readlink /proc/self/ns/mnt)" != '{ours}'"""
+    async with bench.open_conversation(SANDBOXED) as thread:
+        await bench.converse(thread, Cue(steps=1, tool=COMMAND.tool, argument=test))
+
+
+def _row(name: str, row: Phase | Cost, times: float) -> Measure:
+    return Measure(f"codex-{name}", partial(row.take, roles=_ROLES), [Ahead(row.figure, times)])
+
+
+def _stream_after(items: int) -> Cue:
+    return attrs.evolve(STREAM, earlier_items=items)
+
+
+_COMMANDS = attrs.evolve(STEPS, steps=5, tool=COMMAND.tool)
+_SANDBOXED = Cost("A command step, sandboxed", _COMMANDS, "few", SANDBOXED)
+_RUNNING = attrs.evolve(COMMAND, earlier_items=2)
+"""It gets a head start, because Codex treats a command that has only just begun differently."""
+
+CODEX = Part(
+    "codex",
+    "Beside Codex, through `app-server`",
+    [
+        _row("streaming", Phase("Streaming, after 2 items", _stream_after(2), "some"), 5),
+        _row(
+            "long-streaming", Phase("Streaming, after 1,000 items", _stream_after(1000), "some"), 5
+        ),
+        _row("command", Phase("A running command", _RUNNING, "some", head_start=0.25), 3),
+        _row("turn", Cost("A text turn", TURN), 10),
+        _row("step", Cost("A command step", _COMMANDS, "few"), 5),
+        Measure(
+            "codex-sandboxed-step",
+            partial(_take_sandboxed, _SANDBOXED),
+            [Ahead(_SANDBOXED.figure, 3)],
+        ),
+        _row("delta", Cost("A streamed delta", DELTAS), 2),
+        Measure("codex-at-once", _take_all_at_once, [Ahead(_AT_ONCE, 10)]),
+        Measure("codex-memory", partial(take_memory, roles=_ROLES), [Ahead(STREAMING, 5)]),
+        Measure("codex-launch", _take_launches, [Ahead(_LAUNCH, 0.5)]),
+    ],
+    _ROLES,
+)

@@ -1,0 +1,76 @@
+"""Under load."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ..features.work import Work, commands, patch, resume
+from ..goals import AtMost
+from ..load.footprint import endure, growth_figures, hold_idle, idle_figure, unopened_figure
+from ..load.neighbours import time_delays
+from ..load.streams import LIMIT_SECONDS, RATE, RATES, climb, rate_figure
+from ..run import Measure, Part, Run
+from ..samples import P99_SAMPLES, Sample
+from ..worker import Job
+
+IDLE_SESSIONS = 10_000
+FLAT_BYTES = 2e6
+"""The allocator's own ups and downs."""
+
+
+async def _alone(job_for: Callable[[Run], Job], run: Run) -> list[Sample]:
+    return await run.alternate(
+        "once", run.contenders("ours"), partial(run.in_fresh_process, job_for(run))
+    )
+
+
+def _streams(run: Run) -> Job:
+    rates, interrupts = ((RATE,), P99_SAMPLES) if run.plan.quick else (RATES, 2 * P99_SAMPLES)
+    return partial(climb, rates, interrupts, run.plan.seed)
+
+
+def _idle(run: Run) -> Job:
+    return partial(hold_idle, 500 if run.plan.quick else IDLE_SESSIONS)
+
+
+def _endurance(name: str, turns: int, *, by_default: bool) -> Measure:
+    memory, descriptors = growth_figures(turns)
+    return Measure(
+        name,
+        partial(_alone, lambda run: partial(endure, 500 if run.plan.quick else turns)),
+        [AtMost(memory, FLAT_BYTES, unit="bytes"), AtMost(descriptors, 0, unit="count")],
+        by_default=by_default,
+    )
+
+
+def _neighbour(name: str, title: str, work: Work) -> Measure:
+    figure = f"The delay from a neighbour's {title}"
+
+    async def take(run: Run) -> list[Sample]:
+        job = partial(time_delays, figure, work, run.plan.rounds["few"][1], run.new_folder())
+        return [each for worker in await run.workers("ours") for each in await worker.ask(job)]
+
+    return Measure(f"beside-{name}", take, [AtMost(figure, 0.01, "max")], ["neighbours"])
+
+
+LOAD = Part(
+    "load",
+    "Under load",
+    [
+        Measure(
+            "streams", partial(_alone, _streams), [AtMost(rate_figure(RATE), LIMIT_SECONDS, "p99")]
+        ),
+        Measure(
+            "idle",
+            partial(_alone, _idle),
+            [
+                AtMost(idle_figure(IDLE_SESSIONS), 1e9, unit="bytes"),
+                AtMost(unopened_figure(IDLE_SESSIONS), 0, unit="count"),
+            ],
+        ),
+        _endurance("endurance", 5000, by_default=True),
+        _endurance("soak", 100_000, by_default=False),
+        _neighbour("output", "20 MB of output", Work(commands(1, "seq 2600000"))),
+        _neighbour("patch", "patch of 10,000 lines", patch(100)),
+        _neighbour("resume", "resume of 10,000 items", resume(10_000)),
+    ],
+)
