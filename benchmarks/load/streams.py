@@ -74,8 +74,11 @@ async def _at_rate(
 
 async def _start_spread_out(crowd: Crowd, cue: Cue) -> None:
     """Over two seconds, so that at any rate the deltas come one by one and not in waves."""
+
+    async def start_after(seconds: float, member: Member) -> None:
+        await trio.sleep(seconds)
+        await member.start_stream(cue)
+
     async with trio.open_nursery() as nursery:
-        began = time.monotonic()
         for number, member in enumerate(crowd.members):
-            await sleep_until(began + 2 * number / SESSIONS)
-            nursery.start_soon(member.start_stream, cue)
+            nursery.start_soon(start_after, 2 * number / SESSIONS, member)

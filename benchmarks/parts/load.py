@@ -19,7 +19,7 @@ FLAT_BYTES = 2e6
 
 async def _alone(job_for: Callable[[Run], Job], run: Run) -> list[Sample]:
     return await run.alternate(
-        "once", run.contenders("ours"), partial(run.in_fresh_process, job_for(run))
+        "once", run.contenders("ours"), partial(run.in_fresh_process, job_for(run), patience=3600)
     )
 
 
