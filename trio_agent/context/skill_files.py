@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from ..protocol.text import well_formed
 from ..safety.permissions import real_path
 from .errors import UnusableFile
 from .files import whole_text
@@ -75,7 +76,8 @@ def _field(table: dict[str, Any], key: str, kind: type) -> Any:
 
 
 def _line(table: dict[str, Any], key: str) -> str:
-    return " ".join((_field(table, key, str) or "").split())
+    """YAML reads an escaped emoji as two surrogates."""
+    return " ".join(well_formed(_field(table, key, str) or "").split())
 
 
 def _yaml_table(text: str) -> dict[str, Any]:

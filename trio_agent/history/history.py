@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from ..protocol.errors import InvalidInput
+from ..protocol.errors import InvalidInput, ThreadUnreadable
 from ..protocol.events import (
     Compacted,
     RolledBack,
@@ -202,6 +202,10 @@ class History:
             self.first_report = self.first_report or self.tokens
 
     def _compact(self, record: Compacted) -> None:
+        if not all(0 <= n < len(self._items) for n in record.kept):
+            raise ThreadUnreadable(
+                "A compaction keeps an item that the thread lacks. Earlier records are missing."
+            )
         kept = [self._items[n] for n in record.kept]
         latest = next((item for item in reversed(kept) if isinstance(item, UserMessage)), None)
         if IMAGES_DROPPED.kind in self.latest_notices and not self.has_images:

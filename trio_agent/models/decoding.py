@@ -16,7 +16,7 @@ Json = dict[str, Any]
 Decoded = list[ModelEvent | ModelError]
 
 _MAX_COUNT = 2**40  # so that any sum of counts still fits the 64 bits that JSON libraries take
-_MISSHAPEN = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
+MISSHAPEN = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 
 class Decoder(ABC):
@@ -34,12 +34,9 @@ class Decoder(ABC):
         if self.completed:
             return False
         try:
-            decoded = self._at_done() if data == b"[DONE]" else self._decode(_parse(data))
-        except _MISSHAPEN as error:
-            excerpt = shorten(data.decode(errors="replace"), 200)
-            raise StreamFailed(
-                f"The server sent an event that cannot be read ({explain(error)}): {excerpt}"
-            ) from error
+            decoded = self._at_done() if data == b"[DONE]" else self._decode(parse_event(data))
+        except MISSHAPEN as error:
+            raise StreamFailed(unreadable(data, error)) from error
         self._pass_on(decoded or ())
         return decoded is not None
 
@@ -83,7 +80,12 @@ def cut_short(reason: object) -> ResponseIncomplete:
     return ResponseIncomplete(f"The server cut the answer short: {reason}.")
 
 
-def _parse(data: bytes) -> Any:
+def unreadable(data: bytes, error: Exception) -> str:
+    excerpt = shorten(data.decode(errors="replace"), 200)
+    return f"The server sent an event that cannot be read ({explain(error)}): {excerpt}"
+
+
+def parse_event(data: bytes) -> Any:
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:  # orjson refuses lone surrogates, which a model can write

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import orjson
 
-from ..protocol.errors import ModelError, explain
+from ..protocol.errors import ModelError
 from ..protocol.events import (
     RealtimeAudio,
     RealtimeEvent,
@@ -18,8 +18,8 @@ from ..protocol.events import (
 )
 from ..protocol.items import new_id
 from ..protocol.ops import RealtimeConversationStart
-from ..protocol.text import shorten, well_formed
-from .decoding import _parse as parse_event
+from ..protocol.text import well_formed
+from .decoding import MISSHAPEN, parse_event, unreadable
 from .failures import classify
 
 Json = dict[str, Any]
@@ -129,19 +129,16 @@ class Dialogue:
         """Raises a `ModelError` if the conversation cannot go on."""
         try:
             self._take(parse_event(data), now)
-        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            excerpt = shorten(data.decode(errors="replace"), 200)
-            raise ModelError(
-                f"The server sent an event that cannot be read ({explain(error)}): {excerpt}"
-            ) from error
+        except MISSHAPEN as error:
+            raise ModelError(unreadable(data, error)) from error
 
     def _take(self, event: Json, now: float) -> None:
         match kind := event.get("type"):
             case "session.updated" if not self.started:
                 self.started = True
-                self._emit(RealtimeStarted(session_id=str(event["session"].get("id", ""))))
+                self._emit(RealtimeStarted(session_id=_id(event["session"].get("id", ""))))
             case "response.output_audio.delta" if not self._talked_over:
-                self._play(str(event["item_id"]), b64decode(event["delta"]), now)
+                self._play(_id(event["item_id"]), b64decode(event["delta"]), now)
             case "input_audio_buffer.speech_started":
                 self._barge_in(now)
             case "response.created":
@@ -158,10 +155,9 @@ class Dialogue:
                 self._complaint(event["error"])
             case str() if kind in _TRANSCRIPTS:
                 role, field = _TRANSCRIPTS[kind]
-                item_id, final = str(event["item_id"]), field != "delta"
-                self._emit(
-                    RealtimeTranscript(item_id=item_id, role=role, text=event[field], final=final)
-                )
+                item_id, final = _id(event["item_id"]), field != "delta"
+                text = well_formed(event[field] or "")
+                self._emit(RealtimeTranscript(item_id=item_id, role=role, text=text, final=final))
 
     def _play(self, item_id: str, data: bytes, now: float) -> None:
         speeches = self._speeches
@@ -186,7 +182,7 @@ class Dialogue:
     def _item_done(self, item: Json) -> None:
         if item.get("type") != "function_call" or item.get("status", "completed") != "completed":
             return
-        if (call_id := str(item["call_id"])) in self._calls:
+        if (call_id := _id(item["call_id"])) in self._calls:
             return
         self._calls.add(call_id)
         if item["name"] == STAY_SILENT:
@@ -211,6 +207,10 @@ class Dialogue:
 
     def _add(self, item: Json) -> None:
         self._send({"type": "conversation.item.create", "item": item})
+
+
+def _id(value: object) -> str:
+    return well_formed(str(value))
 
 
 def _request_in(arguments: str) -> str:

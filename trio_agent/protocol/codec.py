@@ -6,15 +6,17 @@ from typing import Any, get_args
 
 import attrs
 import cattrs
+from cattrs.errors import CattrsError
 from cattrs.gen import make_dict_unstructure_fn
 
-from .errors import AgentError
+from .errors import AgentError, explain
 from .events import AgentEvent, Event
 from .records import Record
 
 Json = dict[str, Any]
 
 _RECORD_TYPES: dict[str, type[Record]] = {kind.type: kind for kind in get_args(Record)}
+_MISSHAPEN = (AttributeError, CattrsError, KeyError, RecursionError, TypeError)
 
 converter = cattrs.Converter(detailed_validation=False)
 attrs.resolve_types(AgentEvent, localns={"Event": Event})
@@ -41,6 +43,14 @@ def _error_from_json(data: Json, _: type) -> AgentError:
     return AgentError.by_code.get(data["code"], AgentError)(data["message"])
 
 
+@converter.register_structure_hook
+def _integer_from_json(data: Any, _: type) -> int:
+    """One that is larger could be read, but never written again."""
+    if not -(2**63) <= (number := int(data)) < 2**63:
+        raise ValueError(f"the number {data} is too large")
+    return number
+
+
 def to_json(value: Event | Record) -> Json:
     """An event or a record as plain dicts, lists, strings and numbers."""
     data: Json = converter.unstructure(value)
@@ -48,5 +58,8 @@ def to_json(value: Event | Record) -> Json:
 
 
 def record_from_json(data: Json) -> Record:
-    """The reverse of `to_json`. Raises `KeyError`, `TypeError` or `ValueError` on other data."""
-    return converter.structure(data, _RECORD_TYPES[data["type"]])
+    """The reverse of `to_json`. Raises `ValueError` on other data."""
+    try:
+        return converter.structure(data, _RECORD_TYPES[data["type"]])
+    except _MISSHAPEN as error:
+        raise ValueError(explain(error)) from error

@@ -61,9 +61,10 @@ class Decoder:
             if self.has_header:
                 return record_from_json(fields)
             check_format(fields["format"], self._source)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
+            cause = error if isinstance(error, ValueError) else explain(error)
             raise ThreadUnreadable(
-                f"Line {self._line_number} of {self._source} is not a record ({explain(error)}). "
+                f"Line {self._line_number} of {self._source} is not a record ({cause}). "
                 "The file was left as it is."
             ) from error
         self.has_header = True

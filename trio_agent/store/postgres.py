@@ -259,9 +259,9 @@ def _read_slice(row: _Row, start: int, connection: "Connection") -> list[bytes]:
 def _decode(data: bytes, position: int, thread_id: str) -> Record:
     try:
         return record_from_json(orjson.loads(data))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except ValueError as error:
         raise ThreadUnreadable(
-            f"Position {position} of thread {thread_id} holds no record ({explain(error)})."
+            f"Position {position} of thread {thread_id} holds no record ({error})."
         ) from error
 
 
