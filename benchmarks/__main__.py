@@ -94,7 +94,7 @@ def main(
     if (plots or update_docs) and not find_spec("matplotlib"):
         raise click.ClickException("Plots need matplotlib: run `uv sync --group bench`.")
     parts = [own_tool_part(tool, arguments, graceful)] if tool else []
-    parts += _chosen(measures or ([] if tool else [part.name for part in PARTS]))
+    parts += chosen_parts(measures or ([] if tool else [part.name for part in PARTS]))
     roles = {role for part in parts for role in part.roles}
     wanted = [
         each for each in LIBRARIES if each.role in roles and each.name in (names or [each.name])
@@ -126,7 +126,7 @@ def main(
         raise click.ClickException(f"These gave no figures: {', '.join(failed)}.")
 
 
-def _chosen(names: Sequence[str]) -> Iterator[Part]:
+def chosen_parts(names: Sequence[str]) -> Iterator[Part]:
     for part in PARTS:
         if measures := [each for each in part.measures if set(names) & set(_names_of(part, each))]:
             yield attrs.evolve(part, measures=measures)

@@ -76,7 +76,7 @@ class Crowd:
     async def grow(self, count: int) -> None:
         """By conversations that have each had one turn."""
         for _ in range(count):
-            self.members.append(Member(await self._tasks.start(self._hold), self._tasks))
+            self.members.append(Member(await self._tasks.start(self.host), self._tasks))
 
     async def start_streams(self, cue: Cue) -> None:
         """One after another, which spreads their deltas over time."""
@@ -89,7 +89,7 @@ class Crowd:
             member.interrupt()
         return max([await member.ending() for member in self.members])
 
-    async def _hold(self, task_status: TaskStatus[Conversation[Any]]) -> None:
+    async def host(self, task_status: TaskStatus[Conversation[Any]]) -> None:
         async with self._bench.open_conversation() as conversation:
             task_status.started(conversation)
             await self.dismissed.wait()

@@ -1,7 +1,6 @@
 """How long a stop takes in each phase of a turn, and what it leaves behind."""
 
 import logging
-import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -70,12 +69,12 @@ class Phase:
         finally:
             trail.kill_processes()
         await _wait_for_quiet(trail)
-        work_ended = max(trail.ends(), default=math.inf) if self.times_the_work else 0
+        work_ended = await _end_of_work(trail) if self.times_the_work else 0
         stopped = not survivors and max(trail.last_tick(), work_ended) <= deadline
         checks = _checks(cue, trail, stop.heard, stopped, problem)
         ends = {self.figure: stop.ended}
-        if self.times_the_work:  # work that never noted an end has gone on until now
-            ends[until_stopped(self.figure)] = min(max(stop.ended, work_ended), time.monotonic())
+        if self.times_the_work:
+            ends[until_stopped(self.figure)] = max(stop.ended, work_ended)
         return [
             Sample(figure, worker.name, end - stop.asked, checks=checks, problem=problem)
             for figure, end in ends.items()
@@ -107,6 +106,14 @@ async def count_stopped(trail: Trail, ended: float) -> int:
     """How many pieces of work noted their end in time."""
     await sleep_until(ended + 2 * TOLERANCE_SECONDS)
     return sum(end <= ended + TOLERANCE_SECONDS for end in trail.ends())
+
+
+async def _end_of_work(trail: Trail) -> float:
+    """Or the moment of giving up on it."""
+    with anyio.move_on_after(STRAGGLER_SECONDS):
+        while not trail.ends():  # noqa: ASYNC110 - it ends in another process
+            await anyio.sleep(TICK_SECONDS)
+    return max(trail.ends(), default=time.monotonic())
 
 
 async def _wait_for_quiet(trail: Trail) -> None:

@@ -63,7 +63,9 @@ class Run:
     def fresh_worker(self, library: Library) -> AbstractAsyncContextManager[Worker]:
         return open_worker(library, self.base_url, self.new_folder())
 
-    async def in_fresh_process(self, job: Job, library: Library, patience: float = 120) -> list[Sample]:
+    async def in_fresh_process(
+        self, job: Job, library: Library, patience: float = 120
+    ) -> list[Sample]:
         async with self.fresh_worker(library) as worker:
             return list(await worker.ask(job, patience))
 

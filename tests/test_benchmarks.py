@@ -14,14 +14,20 @@ from click.testing import CliRunner
 
 from benchmarks import __main__ as command
 from benchmarks.child import BenchmarkFailed
-from benchmarks.costs import UNITS, Cost
-from benchmarks.interrupts import PHASES, Trial
+from benchmarks.cues import Cue
+from benchmarks.features.work import Outcome, Place, Work, patch
+from benchmarks.goals import Ahead, AtMost, Flat
 from benchmarks.isolation import quiet_environment
-from benchmarks.subjects import OURS, Heard, Library
+from benchmarks.parts import PARTS
+from benchmarks.report import updated_page
+from benchmarks.run import FULL, Plan
+from benchmarks.samples import Sample, p99
+from benchmarks.server.script import Refusal, find_cue, respond
+from benchmarks.subjects import FLOOR, LIBRARIES, OURS, Heard
 from benchmarks.subjects.trio_agent import TrioAgent
-from benchmarks.suite import Plan, Results, run_suite
-from benchmarks.summary import p99
-from benchmarks.targets import judge
+from benchmarks.suite import run_suite
+
+PHASES = [each.name for each in PARTS[0].measures if "interrupts" in each.groups]
 
 
 class Deaf(TrioAgent):
@@ -71,7 +77,7 @@ class Tampering(TrioAgent):
 
 class Forgetful(Tampering):
     async def tamper(self, real_turn, prompt, heard):
-        async with self.open_conversation("echo", None) as fresh:
+        async with self.open_conversation("shout", None) as fresh:
             await fresh.run_turn(prompt, heard)
 
 
@@ -96,72 +102,117 @@ class MergesDeltas(Tampering):
         heard.deltas.append(unmerged.text)
 
 
-async def measure(subject, phases=(), history_sizes=()):
-    plan = Plan(
-        libraries=[Library(subject.__name__, f"{__name__}:{subject.__name__}", "trio", ())],
-        phases=[phase for phase in PHASES if phase.name in phases],
-        history_sizes=history_sizes,
-        trials=1,
-        slow_trials=1,
-        rounds=1,
-        warm_ups=0,
-    )
-    return await run_suite(plan)
+async def measure(subject, *names):
+    library = attrs.evolve(OURS, name=subject.__name__, adapter=f"{__name__}:{subject.__name__}")
+    plan = Plan(libraries=[library], rounds=dict.fromkeys(FULL, (0, 1)))
+    [results] = await run_suite(plan, list(command.chosen_parts(names)))
+    return results
 
 
-def test_the_command_measures_trio_agent(tmp_path):
+@pytest.fixture(autouse=True)
+def own_cache_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+def run_command(tmp_path, *options):
     output = tmp_path / "run.json"
-    options = ["--library", OURS.name, "--samples", "1", "--json", output]
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks", *options],
+        [sys.executable, "-m", "benchmarks", "--quick", "--json", output, *options],
         cwd=Path(__file__).parents[1],
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert all(phase.title in done.stdout for phase in PHASES)
-    run = json.loads(output.read_text())
-    trials = {trial["phase"]: trial for trial in run["trials"]}
-    assert list(trials) == [phase.name for phase in PHASES]
-    assert all(trial["history_valid"] and trial["input_kept"] for trial in trials.values())
-    assert trials["streaming"]["text_kept"]
-    assert all(trial["stopped"] or trial["warned"] for trial in trials.values())
-    assert {(cost["unit"], cost["earlier_items"]) for cost in run["costs"]} == {
-        (unit, size) for unit in UNITS for size in (2, 200)
-    }
+    samples = [each for part in json.loads(output.read_text())["parts"] for each in part["samples"]]
+    assert all(sample["figure"] in done.stdout for sample in samples)
+    return {(sample["figure"], sample["contender"]): sample for sample in samples}
+
+
+def test_the_command_measures_a_row_of_each_part(tmp_path):
+    rows = ["interrupts", "step", "codex-command", "beside-resume", "websocket-step", "patch"]
+    options = [f"--measure={row}" for row in rows]
+    samples = run_command(tmp_path, "-l", OURS.name, "-l", FLOOR.name, "--samples=1", *options)
+
+    checks = [sample["checks"] for sample in samples.values() if sample["checks"]]
+    assert len(checks) > len(PHASES)
+    assert all(each["History valid"] and each["Input kept"] for each in checks)
+    assert all(each["Stopped"] or each["Warned"] for each in checks)
+    assert samples["Streaming text", OURS.name]["checks"]["Output kept"]
+    assert samples["A running command", OURS.name]["checks"]["Output kept"]
+    assert {name for _, name in samples} == {OURS.name, FLOOR.name, "library", "server", "command"}
+
+
+def test_a_users_tool_that_goes_on_is_seen(tmp_path):
+    name = "benchmarks.subjects.common_tools:blocking"
+    arguments = json.dumps({"folder": str(tmp_path)})
+    samples = run_command(tmp_path, "--tool", name, "--arguments", arguments, "--samples=1")
+
+    assert samples[name, OURS.name]["checks"]["Stopped"] is False
+    assert samples[f"{name}, until the work has stopped", OURS.name]["value"] > 0.1
 
 
 async def test_work_that_goes_on_is_seen_in_every_phase():
-    names = [phase.name for phase in PHASES]
-    results = await measure(Deaf, names)
-    assert {trial.phase: trial.stopped for trial in results.trials} == dict.fromkeys(names, False)
-    assert not any(trial.warned for trial in results.trials)
+    results = await measure(Deaf, "interrupts")
+    assert len(results.samples) >= len(PHASES)
+    assert not results.failures
+    assert not any(each.checks["Stopped"] or each.checks["Warned"] for each in results.samples)
 
 
-async def test_lost_input_and_text_are_seen():
-    [trial] = (await measure(Forgetful, ["streaming"])).trials
-    assert (trial.history_valid, trial.input_kept, trial.text_kept) == (True, False, False)
+async def test_lost_input_text_and_history_are_seen(capfd):
+    results = await measure(Forgetful, "streaming", "turn")
+    checks = results.samples[0].checks
+    assert checks["History valid"]
+    assert (checks["Input kept"], checks["Output kept"]) == (False, False)
+    assert list(results.failures) == ["turn"]
+    assert "The history has 0 items, not 2" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
     ("subject", "problem"), [(LeavesACallOpen, "error '400"), (LosesADelta, "The answer was")]
 )
 async def test_a_next_turn_that_is_refused_or_incomplete_is_seen(subject, problem):
-    [trial] = (await measure(subject, ["async-tool"])).trials
-    assert not trial.history_valid
-    assert problem in trial.history_problem
+    trial = (await measure(subject, "async-tool")).samples[0]
+    assert not trial.checks["History valid"]
+    assert problem in trial.problem
 
 
-@pytest.mark.parametrize("subject", [LosesADelta, MergesDeltas])
-async def test_no_cost_is_given_unless_each_delta_arrives(subject):
-    with pytest.raises(BenchmarkFailed, match="did not deliver"):
-        await measure(subject, history_sizes=[2])
+async def test_no_cost_is_given_unless_each_delta_arrives(capfd):
+    results = await measure(MergesDeltas, "delta")
+    assert (results.samples, list(results.failures)) == ([], ["delta"])
+    assert "did not deliver" in capfd.readouterr().err
 
 
-async def test_no_cost_is_given_unless_the_history_is_sent(capfd):
-    with pytest.raises(BenchmarkFailed, match="Forgetful failed"):
-        await measure(Forgetful, history_sizes=[2])
-    assert "The history has 0 items, not 2" in capfd.readouterr().err
+def test_the_server_refuses_a_step_whose_tool_did_not_run():
+    def answer(output):
+        items = [
+            {"role": "user", "content": Cue(steps=1).prompt},
+            {"type": "function_call", "arguments": '{"text": "step-0;"}'},
+            {"type": "function_call_output", "output": output},
+        ]
+        request = bytearray(json.dumps({"input": items}).encode())
+        return b"".join(respond(request, *find_cue(request), "responses"))
+
+    assert b"word9" in answer("STEP-0;")
+    with pytest.raises(Refusal):
+        answer("There is no such tool.")
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        Work(Cue(deltas=11)),
+        patch(1),
+        Work(hooks=1),
+        Work(changed_files=1),
+        Work(operation="list"),
+        Work(operation="compact"),
+    ],
+)
+def test_a_feature_that_did_not_do_its_work_is_seen(work, tmp_path):
+    outcome = Outcome("".join(Cue().answer))
+    Work().check(Place(tmp_path), outcome)
+    with pytest.raises(BenchmarkFailed):
+        work.check(Place(tmp_path), outcome)
 
 
 def test_a_p99_needs_a_hundred_samples():
@@ -169,39 +220,57 @@ def test_a_p99_needs_a_hundred_samples():
     assert p99(range(1, 101)) == 99
 
 
-def test_targets_follow_the_figures():
-    checks = dict.fromkeys(["stopped", "warned", "history_valid", "input_kept", "text_kept"], True)
-    latencies = {"streaming": [0.001, 0.002, 0.5], "ignoring-tool": [0.1, 0.1, 0.111]}
-    trials = [
-        Trial(library=OURS.name, phase=phase, latency=latency, **checks)
-        for phase, values in latencies.items()
-        for latency in values
+@pytest.mark.parametrize(
+    ("goal", "met"),
+    [
+        (Ahead("cost", 2), True),
+        (Ahead("cost", 2.1), False),
+        (Ahead("alone", 1), None),
+        (AtMost("alone", 2), True),
+        (AtMost("alone", 2, "max"), False),
+        (AtMost("alone", 9, "p99"), None),
+        (AtMost("lossy", 9), False),
+        (AtMost("fenced", 9), True),
+        (Flat("lossy", "fenced", 0.1), True),
+        (Flat("lossy", "alone", 0.1), False),
+    ],
+)
+def test_goals_follow_the_figures(goal, met):
+    costs = {OURS.name: 1, FLOOR.name: 0.1, "best": 2, "worst": 9}
+    samples = [
+        *(Sample("cost", name, cost) for name, cost in costs.items()),
+        *(Sample("alone", OURS.name, value) for value in (1, 2, 3)),
+        Sample("lossy", OURS.name, 1, checks={"Input kept": False}),
+        Sample("fenced", OURS.name, 1, checks={"Stopped": False, "Warned": True}),
     ]
-    costs = [
-        Cost(library=library, unit=unit, earlier_items=2, wall=wall, cpu=cpu)
-        for unit, best_cpu in [("turn", 2), ("tool step", 1.9)]
-        for library, wall, cpu in [(OURS.name, 1, 1), ("best", 2, best_cpu), ("worst", 9, 9)]
-    ]
-    verdicts = judge(Plan(libraries=[OURS], history_sizes=[2]), Results(trials, costs))
-    assert [verdict.met for verdict in verdicts] == [True, False, None, True, False]
+    assert goal.judge(samples).met is met
+
+
+def test_each_part_has_its_place_in_the_manual():
+    page = command.PAGE.read_text()
+    for name in ["machine", *(part.name for part in PARTS)]:
+        updated = updated_page(page, {name: "New figures"})
+        assert f"<!-- {name} -->\nNew figures\n<!-- /{name} -->" in updated
+        assert updated.count("<!--") == page.count("<!--")
 
 
 def test_a_missing_peer_is_skipped_with_advice(monkeypatch):
-    absent = attrs.evolve(command.LIBRARIES[1], packages=("not-installed",))
+    absent = attrs.evolve(LIBRARIES[1], packages=("not-installed",))
     monkeypatch.setattr(command, "LIBRARIES", [OURS, absent])
-    result = CliRunner().invoke(command.main, ["--measure", "async-tool", "--samples", "1"])
+    monkeypatch.setattr(command, "_run", lambda *_: [])
+    result = CliRunner().invoke(command.main, [])
     assert result.exit_code == 0, result.output
     assert f"Skipping {absent.name}. It needs not-installed: run `uv sync" in result.stderr
 
 
-def test_peers_are_refused_without_a_network_namespace(monkeypatch):
+def test_rivals_are_refused_without_a_network_namespace(monkeypatch):
     monkeypatch.setattr(command, "LIBRARIES", [attrs.evolve(OURS, name="peer")])
     monkeypatch.setattr(command, "leave_the_network", lambda: False)
-    options = ["--measure", "async-tool", "--samples", "1"]
-    refused = CliRunner().invoke(command.main, options)
+    monkeypatch.setattr(command, "_run", lambda *_: [])
+    refused = CliRunner().invoke(command.main, [])
     assert refused.exit_code == 1
     assert "--allow-network" in refused.stderr
-    assert CliRunner().invoke(command.main, [*options, "--allow-network"]).exit_code == 0
+    assert CliRunner().invoke(command.main, ["--allow-network"]).exit_code == 0
 
 
 def test_children_get_no_key_and_no_tracing(monkeypatch):

@@ -51,7 +51,8 @@ def respond(request: bytearray, cue: Cue, place: int, dialect: Dialect) -> Itera
         Trail(cue.trail).tick()
     if cue.action == "refuse":
         raise Refusal(429, "Come back later.")
-    shape = cue if cue.action == "call" else attrs.evolve(cue, trail="", strict=False)
+    passes_the_trail_on = cue.action == "call" or cue.fan_out
+    shape = cue if passes_the_trail_on else attrs.evolve(cue, trail="", strict=False)
     return _numbered(_writes(shape, outputs, dialect))
 
 

@@ -1,7 +1,6 @@
 """A thin client of `app-server` on stdio, the same for every program."""
 
 import itertools
-
 import os
 import subprocess
 from collections.abc import AsyncIterator, Callable, Mapping

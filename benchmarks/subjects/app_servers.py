@@ -63,7 +63,7 @@ class Ours:
         return self
 
     async def __aexit__(self, *error: object) -> bool | None:
-        return await self._launched.__aexit__(*error)  # type: ignore[arg-type]
+        return await self._launched.__aexit__(*error)  # type: ignore[arg-type]  # noqa: ASYNC102
 
     @asynccontextmanager
     async def open_conversation(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .common_tools import blocking, shout, ordinary
+from .common_tools import blocking, ordinary, shout
 
 
 async def ignoring(folder: str) -> str:
