@@ -80,7 +80,7 @@ async def test_json_has_the_events_that_scripts_know(server, home):
     running = {"type": "command_execution", "id": "item_1", "command": "echo é; exit 2"}
     running |= {"status": "in_progress", "aggregated_output": "", "exit_code": None}
     ended = running | {"status": "failed", "aggregated_output": "é\n", "exit_code": 2}
-    usage = {"input_tokens": 20, "cached_input_tokens": 0}
+    usage = {"input_tokens": 20, "cached_input_tokens": 0, "cache_write_input_tokens": 0}
     usage |= {"output_tokens": 10, "reasoning_output_tokens": 0}
     events = done.events
     assert events.pop(2)["type"] == "error"

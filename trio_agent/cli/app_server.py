@@ -14,16 +14,16 @@ import trio
 
 from nurseries import open_lone_nursery
 
-from .. import FileStore, InvalidInput, Model
+from .. import Extension, FileStore, InvalidInput, Model
 from ..server import AppServer, Choices, Pipes, ThreadSetup, open_app_server
 from ..store import home_folder
 from .config import LOCAL, Config, ConfigError
 from .config_files import Table, client_table, load_config
-from .console import STDOUT, Console
+from .console import STDIN, STDOUT, Console
 from .models import DEFAULT_MODEL, Facts, open_model, realtime_model, remote_facts, remote_model
 from .sessions import session_options
+from .telemetry import open_telemetry
 
-STDIN = 0
 _AS_IN_CODEX = {"sandbox_mode": "read-only"}
 """A client that names no sandbox counts on this one, in a folder that is not trusted."""
 
@@ -59,6 +59,7 @@ class _Setups:
 
     overrides: Sequence[str]
     local: tuple[Model, Facts] | None = None
+    extensions: Sequence[Extension] = ()
 
     def load(self, folder: Path, keys: Table) -> tuple[Config, list[str]]:
         return load_config(self.overrides, keys, folder, if_untrusted=_AS_IN_CODEX)
@@ -83,7 +84,7 @@ class _Setups:
         options["settings"] = attrs.evolve(options["settings"], model=name)
         return ThreadSetup(
             make_models=partial(self._models, config),
-            options=options | {"model_facts": facts},
+            options=options | {"model_facts": facts, "extensions": self.extensions},
             provider=config.model_provider,
             models=tuple(dict.fromkeys(filter(None, (name, config.review_model)))),
             review_model=config.review_model or None,
@@ -105,6 +106,7 @@ async def serve(console: Console, *, overrides: Sequence[str], address: Address 
     setups = _Setups(overrides)
     config, _ = setups.load(Path(), {})  # so that a broken one stops the launch
     async with AsyncExitStack() as stack:
+        setups.extensions = await stack.enter_async_context(open_telemetry(config.otel))
         if config.model_provider == LOCAL:
             setups.local = await stack.enter_async_context(open_model(config))
         gc.freeze()  # or each full collection would walk every module, with all turns waiting

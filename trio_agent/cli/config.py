@@ -1,12 +1,13 @@
 """The keys of `config.toml`, under Codex's names."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
 import click
-from attrs.validators import ge, gt, optional
+from attrs.validators import ge, gt, matches_re, optional
 
 from ..protocol.settings import (
     ApprovalPolicy,
@@ -128,8 +129,59 @@ class Tools:
 
 
 @attrs.frozen(kw_only=True)
+class History:
+    persistence: Literal["save-all", "none"] = "save-all"
+
+
+@attrs.frozen(kw_only=True)
+class OtlpEndpoint:
+    endpoint: str = attrs.field(validator=matches_re(r"https?://\S+"))
+    headers: dict[str, str] = attrs.field(factory=dict, repr=False)
+    protocol: Literal["binary", "json"] = "binary"
+    tls: dict[str, str] = attrs.field(factory=dict)
+
+
+Exporter = Literal["none", "statsig"] | dict[str, OtlpEndpoint]
+"""By its transport. "statsig" is Codex's line to its maker, so here it means none."""
+
+
+@attrs.frozen(kw_only=True)
+class Otel:
+    exporter: Exporter = "none"
+    trace_exporter: Exporter = "none"
+    metrics_exporter: Exporter = "none"
+    environment: str = "dev"
+    log_user_prompt: bool = False
+
+    @property
+    def collectors(self) -> dict[str, OtlpEndpoint]:
+        """Those that can be served, by their key."""
+        return {key: to for key, kind, to in self._wanted() if not _obstacle(key, kind, to)}
+
+    @property
+    def warnings(self) -> list[str]:
+        obstacles = ((each[0], _obstacle(*each)) for each in self._wanted())
+        return [f"Nothing is sent to otel.{key}: {why}." for key, why in obstacles if why]
+
+    def _wanted(self) -> Iterator[tuple[str, str, OtlpEndpoint]]:
+        for key in ("exporter", "trace_exporter", "metrics_exporter"):
+            if isinstance(exporter := getattr(self, key), dict):
+                yield from ((key, kind, to) for kind, to in exporter.items())
+
+
+def _obstacle(key: str, kind: str, to: OtlpEndpoint) -> str | None:
+    if key == "exporter":
+        return "it takes log records, and there are only trace_exporter and metrics_exporter"
+    if kind != "otlp-http" or to.protocol != "binary":
+        return 'only otlp-http with protocol = "binary" is supported'
+    if to.tls:
+        return "in place of tls, set OTEL_EXPORTER_OTLP_CERTIFICATE and its like"
+    return None
+
+
+@attrs.frozen(kw_only=True)
 class Keys:
-    """All but `hooks`, `model_providers` and `projects`, which are read apart."""
+    """All but `hooks`, `model_providers`, `otel` and `projects`, which are read apart."""
 
     model: str = ""
     model_provider: str = "openai"
@@ -166,18 +218,25 @@ class Keys:
     features: Features = attrs.field(factory=Features)
     agents: Agents = attrs.field(factory=Agents)
     tools: Tools = attrs.field(factory=Tools)
+    history: History = attrs.field(factory=History)
 
 
 @attrs.frozen(kw_only=True)
 class Config(Keys):
     providers: dict[str, Provider]
     """Those in use that are not built in. Another may need what this release lacks."""
+    spare_providers: dict[str, Any] = attrs.field(repr=False)
+    """The tables of the others, unchecked."""
+    otel: Otel
     secret_variables: frozenset[str]
     """The keys of providers and servers, whatever they are called. No command may see them."""
     homes: tuple[Path, ...]
     """The user's folder, and then a trusted project's."""
     hook_tables: tuple[tuple[Path, object], ...]
     """The `[hooks]` of each file: they add up."""
+    trust_is_open: bool
+    """The user has not said whether the folder is trusted."""
+    use_rules: bool = True
 
     @property
     def names_a_server(self) -> bool:

@@ -1,7 +1,8 @@
-"""Reads the config: the user's file, a trusted project's, `-c` and the flags, weakest first."""
+"""Reads the config: the user's, a profile, a trusted project's, `-c` and flags, weakest first."""
 
 import copy
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -12,7 +13,7 @@ import attrs
 from .. import StoreError
 from ..store import home_folder
 from ..tools.shapes import Mismatch, shape_of
-from .config import LOCAL, Config, ConfigError, Keys, Provider
+from .config import LOCAL, Config, ConfigError, Keys, Otel, Provider
 from .config_keys import check_nothing_unsafe_is_ignored, drop_unknown
 
 Table = dict[str, Any]
@@ -25,13 +26,19 @@ _ON_THIS_MACHINE = {
 }
 _FOR_THE_USER_ALONE = (
     *("fallback_model_provider", "model_provider", "model_providers", "openai_base_url"),
-    *("experimental_realtime_ws_base_url", "notify", "projects"),
+    *("experimental_realtime_ws_base_url", "notify", "otel", "projects"),
 )
-"""With these a project could have the user's key sent to a server of its own."""
+"""With these a project could have the user's key or prompts sent to a server of its own."""
 
 
 def load_config(
-    overrides: Iterable[str], flags: Table, folder: Path, *, if_untrusted: Table | None = None
+    overrides: Iterable[str],
+    flags: Table,
+    folder: Path,
+    *,
+    if_untrusted: Table | None = None,
+    profile: str | None = None,
+    ignore_user_config: bool = False,
 ) -> tuple[Config, list[str]]:
     """The config for work in `folder`, and a warning for whatever is not used.
 
@@ -42,12 +49,17 @@ def load_config(
     except StoreError as error:
         raise ConfigError(error.message) from error
     changes = [*map(_override, overrides), copy.deepcopy(flags)]
-    table, homes = _read(home / "config.toml"), [home]
+    table, homes = {} if ignore_user_config else _read(home / "config.toml"), [home]
     warnings: list[str] = []
     hooks = [(home / "config.toml", table.pop("hooks", {}))]
+    if profile is not None:
+        layer = _read(path := _profile_file(home, profile))
+        hooks.append((path, layer.pop("hooks", {})))
+        table = _merged(table, layer)
     try:
         project = folder.resolve() / PROJECT_FOLDER
-        trusted = _is_trusted(project.parent, _merged(table, *changes))
+        levels = _trust_levels(project.parent, _merged(table, *changes))
+        trusted = "trusted" in levels
         if not trusted:
             table = _merged(if_untrusted or {}, table)
         if project.is_dir() and project != home.resolve():
@@ -63,7 +75,7 @@ def load_config(
                 )
         table = _merged(table, *changes)
         hooks.append((home / "config.toml", table.pop("hooks", {})))  # given with -c
-        return _parse(table, homes, hooks, warnings), warnings
+        return _parse(table, homes, hooks, warnings, trust_is_open=not levels), warnings
     except Mismatch as error:
         files = " or ".join(str(each / "config.toml") for each in homes)
         raise ConfigError(f"{error} (in {files}, or given with -c).") from error
@@ -88,6 +100,15 @@ def client_table(keys: Mapping[str, Any]) -> Table:
     return table
 
 
+def with_provider(config: Config, name: str) -> Config:
+    """As if `model_provider` named one of the spare ones."""
+    try:
+        provider = _checked(Provider, config.spare_providers[name], f"model_providers.{name}", [])
+    except Mismatch as error:
+        raise ConfigError(f"{error}.") from error
+    return attrs.evolve(config, model_provider=name, providers=config.providers | {name: provider})
+
+
 def _read(path: Path) -> Table:
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
@@ -95,6 +116,14 @@ def _read(path: Path) -> Table:
         return {}
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"Cannot read {path}: {error}") from error
+
+
+def _profile_file(home: Path, name: str) -> Path:
+    if not re.fullmatch(r"[\w-]{1,100}", name):
+        raise ConfigError(f"{name!r} cannot name a profile. Use letters, digits, _ and -.")
+    if not (path := home / f"{name}.config.toml").is_file():
+        raise ConfigError(f"There is no profile {name}: its keys belong in {path}.")
+    return path
 
 
 def _read_project(path: Path, warnings: list[str]) -> Table:
@@ -105,22 +134,31 @@ def _read_project(path: Path, warnings: list[str]) -> Table:
     return table
 
 
-def _is_trusted(folder: Path, table: Table) -> bool:
+def _trust_levels(folder: Path, table: Table) -> list[object]:
     """Not through a trusted parent: a stranger's repository may be cloned into one."""
-    return any(
-        Path(os.path.realpath(name)) == folder and entry.get("trust_level") == "trusted"
+    return [
+        entry.get("trust_level")
         for name, entry in _tables(table, "projects").items()
-    )
+        if Path(os.path.realpath(name)) == folder
+    ]
 
 
 def _parse(
-    table: Table, homes: list[Path], hooks: list[tuple[Path, object]], warnings: list[str]
+    table: Table,
+    homes: list[Path],
+    hooks: list[tuple[Path, object]],
+    warnings: list[str],
+    *,
+    trust_is_open: bool,
 ) -> Config:
     providers, servers = _tables(table, "model_providers"), _tables(table, "mcp_servers")
     secrets = frozenset(_secret_variables([*providers.values(), *servers.values()]))
-    plain = {key: table[key] for key in table if key not in ("model_providers", "projects")}
+    plain = {key: table[key] for key in table if key not in ("model_providers", "otel", "projects")}
     check_nothing_unsafe_is_ignored(plain)
     keys = _checked(Keys, plain, "", warnings)
+    otel = _checked(Otel, table.get("otel", {}), "otel", warnings)
+    warnings += otel.warnings
+    spare = {name: each for name, each in providers.items() if name != keys.model_provider}
     if reserved := sorted(_BUILT_IN.intersection(providers)):
         raise Mismatch(f"model_providers.{reserved[0]} has a built-in name. Choose another")
     providers, in_use = copy.deepcopy(_ON_THIS_MACHINE) | providers, {}
@@ -132,6 +170,9 @@ def _parse(
     return Config(
         **attrs.asdict(keys, recurse=False),
         providers=in_use,
+        spare_providers=spare,
+        otel=otel,
+        trust_is_open=trust_is_open,
         secret_variables=secrets,
         homes=tuple(homes),
         hook_tables=tuple(hooks),

@@ -4,10 +4,12 @@ import os
 import re
 import select
 from itertools import groupby
+from typing import Any
 
+import click
 import trio
 
-STDOUT, STDERR = 1, 2
+STDIN, STDOUT, STDERR = 0, 1, 2
 
 _LINE_BREAK = re.compile(r"\r\n?")
 _OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -22,6 +24,8 @@ class Console:
     """Writing only queues. A thread does the rest, since a full pipe blocks."""
 
     def __init__(self) -> None:
+        self.coloured = False
+        """Whether the styles of lines to stderr apply."""
         self._queue: list[tuple[int, str]] = []
         self._wakeup = trio.lowlevel.ParkingLot()
         self._closed = False
@@ -40,8 +44,12 @@ class Console:
             self._mid_line = None if text.endswith("\n") else to
             self._wakeup.unpark()
 
-    def line(self, text: str, to: int = STDERR) -> None:
+    def line(self, text: str, to: int = STDERR, **style: Any) -> None:
+        """`style` is as for `click.style`."""
         self.end_line()
+        if style and self.coloured and to == STDERR:
+            self._queue.append((to, click.style(visible(text), **style)))
+            text = ""
         self.show(f"{text}\n", to)
 
     def end_line(self) -> None:
@@ -63,14 +71,18 @@ class Console:
                 await self._wakeup.park()
 
 
+def write_all(descriptor: int, text: str) -> None:
+    """It blocks. Not through sys.stdout, whose lock an abandoned thread would hold at exit."""
+    data = memoryview(text.encode(errors="replace"))
+    while data:
+        select.select([], [descriptor], [])  # another program may have made it non-blocking
+        data = data[os.write(descriptor, data) :]
+
+
 def _write(batch: list[tuple[int, str]]) -> None:
-    # Not through sys.stdout, whose lock an abandoned thread would still hold at exit.
     for descriptor, group in groupby(batch, key=lambda entry: entry[0]):
-        data = memoryview("".join(text for _, text in group).encode(errors="replace"))
         try:
-            while data:
-                select.select([], [descriptor], [])  # another program may have made it non-blocking
-                data = data[os.write(descriptor, data) :]
+            write_all(descriptor, "".join(text for _, text in group))
         except OSError:
             if descriptor == STDOUT:
                 raise

@@ -7,17 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import trio
 
 from .. import (
     FileStore,
     InvalidInput,
     MemoryStore,
     Session,
+    Store,
+    ThreadNotFound,
     TurnResult,
+    Usage,
+    fork_thread,
     open_session,
     watched,
 )
-from ..protocol.review import ReviewTarget
+from ..protocol.review import CustomReview, ReviewTarget
 from .config import Config
 from .console import STDERR, STDOUT, Console
 from .json_view import JsonView
@@ -25,7 +30,19 @@ from .models import open_model
 from .prompt import read_prompt
 from .sessions import session_options
 from .setup import limits_for
+from .telemetry import open_telemetry
 from .text_view import TextView
+from .threads import find_thread
+
+
+@attrs.frozen(kw_only=True)
+class Earlier:
+    """The stored thread to go on with, or to copy."""
+
+    wanted: str | None
+    """An id or a name, or None for the latest."""
+    anywhere: bool
+    fork: bool
 
 
 @attrs.frozen(kw_only=True)
@@ -34,12 +51,19 @@ class Run:
     folder: Path
     as_json: bool
     ephemeral: bool
-    resume: str | None = None
+    coloured: bool
+    answer_file: Path | None
+    earlier: Earlier | None = None
+
+
+Start = Callable[[Session], Awaitable[TurnResult]]
 
 
 async def execute(
     console: Console, *, run: Run, argument: str | None, images: list[str], schema_file: Path | None
 ) -> int:
+    if run.earlier and run.earlier.fork and argument is None:
+        return await _only_fork(console, run)
     schema = _read_schema(schema_file) if schema_file else None
     prompt = await read_prompt(argument, console, limits_for(run.config).input_chars)
     return await _one_turn(
@@ -48,6 +72,9 @@ async def execute(
 
 
 async def review(console: Console, *, run: Run, target: ReviewTarget) -> int:
+    if target == CustomReview("-"):
+        target = CustomReview(await read_prompt("-", console, limits_for(run.config).input_chars))
+
     async def start(session: Session) -> TurnResult:
         turn = await session.start_review(target, model=run.config.review_model or None)
         return await turn.result()
@@ -55,10 +82,20 @@ async def review(console: Console, *, run: Run, target: ReviewTarget) -> int:
     return await _one_turn(console, run, start)
 
 
-async def _one_turn(
-    console: Console, run: Run, start: Callable[[Session], Awaitable[TurnResult]]
-) -> int:
+async def _only_fork(console: Console, run: Run) -> int:
+    _, thread_id = await _thread_for(console, run)
+    assert thread_id is not None
+    if run.as_json:
+        JsonView(console).begin(thread_id, Usage)
+    else:
+        console.line(f"thread {thread_id}")
+    return 0
+
+
+async def _one_turn(console: Console, run: Run, start: Start) -> int:
+    console.coloured = run.coloured
     options = _session_options(console, run)
+    options["store"], options["resume"] = await _thread_for(console, run)
     # A script that reads stdout gets the last message alone, and only if the turn completed.
     for_a_script = not os.isatty(STDOUT)
     view = (
@@ -67,31 +104,66 @@ async def _one_turn(
         else TextView(console, answers=STDERR if for_a_script else STDOUT)
     )
     async with (
+        open_telemetry(run.config.otel, joins_the_caller=True) as extensions,
         open_model(run.config) as (model, facts),
-        watched(open_session(model, model_facts=facts, **options), view.show) as session,
+        watched(
+            open_session(model, model_facts=facts, extensions=extensions, **options), view.show
+        ) as session,
     ):
         if isinstance(view, JsonView):
             view.begin(session.id, lambda: session.usage)
         elif not run.ephemeral:
-            console.line(f"thread {session.id}")
+            console.line(f"thread {session.id}", dim=True)
         result = await start(session)
-    if result.status != "completed":
-        return 1
-    _ = result.output  # which raises if the answer does not fit the schema
-    if for_a_script and not run.as_json:
-        console.data(result.text.removesuffix("\n") + "\n")
+    answer = ""  # unless there is one, so that an earlier answer cannot pass for this turn's
+    try:
+        if result.status != "completed":
+            return 1
+        _ = result.output  # which raises if the answer does not fit the schema
+        answer = result.text
+        if for_a_script and not run.as_json:
+            console.data(answer.removesuffix("\n") + "\n")
+    finally:
+        await _save(answer, run.answer_file)  # noqa: ASYNC102 - the block has no checkpoint
     return 0
 
 
+async def _thread_for(console: Console, run: Run) -> tuple[Store, str | None]:
+    """The store, and the thread in it to resume."""
+    store = MemoryStore() if run.ephemeral else FileStore()
+    if (earlier := run.earlier) is None:
+        return store, None
+    stored = FileStore()
+    try:
+        thread_id = await find_thread(
+            stored, earlier.wanted, None if earlier.anywhere else run.folder
+        )
+    except ThreadNotFound:
+        if earlier.fork:
+            raise
+        console.line("warning: There is no thread to resume, so a new one starts.", fg="yellow")
+        return store, None
+    if earlier.fork or run.ephemeral:
+        thread_id = await fork_thread(stored, thread_id, into=store)
+    return store, thread_id
+
+
 def _session_options(console: Console, run: Run) -> dict[str, Any]:
-    options = session_options(
-        run.config, run.folder, lambda message: console.line(f"warning: {message}"), attended=False
-    )
-    return options | {
-        "store": MemoryStore() if run.ephemeral else FileStore(),
-        "resume": run.resume,
-        "workspace": attrs.evolve(options["workspace"], turn_diff=False),  # no view has it
-    }
+    def warn(message: str) -> None:
+        console.line(f"warning: {message}", fg="yellow")
+
+    options = session_options(run.config, run.folder, warn, attended=False)
+    without_diff = attrs.evolve(options["workspace"], turn_diff=False)  # no view has it
+    return options | {"workspace": without_diff}
+
+
+async def _save(answer: str, path: Path | None) -> None:
+    if path is None:
+        return
+    try:
+        await trio.to_thread.run_sync(path.write_text, answer, "utf-8", abandon_on_cancel=True)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write the last message to {path}: {error}") from error
 
 
 def _read_schema(path: Path) -> Any:

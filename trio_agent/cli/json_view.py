@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import orjson
+
 from .. import (
     AgentError,
     AgentMessage,
@@ -13,7 +15,10 @@ from .. import (
     FilesChanged,
     ItemCompleted,
     ItemStarted,
+    PlanUpdated,
     Reasoning,
+    ReviewOutput,
+    ReviewProgress,
     StreamError,
     ToolCall,
     ToolOutput,
@@ -25,7 +30,7 @@ from .. import (
     WarningEvent,
 )
 from .console import Console
-from .text_view import command_line
+from .text_view import command_line, is_patch, mcp_names, printed
 
 Json = dict[str, Any]
 
@@ -36,15 +41,45 @@ class JsonView:
         self._thread_usage: Callable[[], Usage] = Usage
         self._ids: dict[object, str] = defaultdict(lambda: f"item_{len(self._ids)}")
         self._outputs: dict[str, list[str]] = defaultdict(list)
+        self._held: set[str] = set()
+        """Calls that have an item of another kind, unless they fail."""
+        self._reviewers: dict[str, ToolCall] = {}
+        self._todo_list: Json | None = None
 
     def begin(self, thread_id: str, thread_usage: Callable[[], Usage]) -> None:
         self._thread_usage = thread_usage
         self._print("thread.started", thread_id=thread_id)
 
     def show(self, event: Event) -> None:
+        if isinstance(event, TurnComplete | TurnAborted) and self._todo_list is not None:
+            self._print("item.completed", item=self._todo_list)
         match event:
             case TurnStarted():
                 self._print("turn.started")
+            case ItemStarted(item=ToolCall() as call) if (
+                is_patch(call) or call.name == "update_plan"
+            ):
+                self._held.add(call.id)
+            case ItemCompleted(item=ToolCall() as call, output=output) if call.id in self._held:
+                if output is None or output.status != "completed":
+                    self._print("item.started", item=self._call(call, None))
+                    self._print("item.completed", item=self._call(call, output))
+            case PlanUpdated():
+                steps = [{"text": x.step, "completed": x.status == "completed"} for x in event.plan]
+                kind = "item.updated" if self._todo_list else "item.started"
+                self._todo_list = {
+                    "id": self._ids[PlanUpdated],
+                    "type": "todo_list",
+                    "items": steps,
+                }
+                self._print(kind, item=self._todo_list)
+            case ReviewProgress(call=call):
+                self._reviewers[call.id] = call
+                self._print("item.started", item=self._call(call, None))
+            case ReviewOutput(output=output):
+                self._outputs[output.call_id].append(printed(output))
+                call = self._reviewers.pop(output.call_id)
+                self._print("item.completed", item=self._call(call, output))
             case ItemStarted(item=ToolCall() as call):
                 self._print("item.started", item=self._call(call, None))
             case ToolOutputDelta():
@@ -57,7 +92,9 @@ class JsonView:
                 self._whole_item("reasoning", text="\n".join(item.summary or item.content))
             case FilesChanged():
                 changes = [{"path": each.path, "kind": each.kind} for each in event.changes]
-                self._whole_item("file_change", changes=changes, status="completed")
+                change = {"id": self._ids[event.item_id], "type": "file_change", "changes": changes}
+                self._print("item.started", item=change | {"status": "in_progress"})
+                self._print("item.completed", item=change | {"status": "completed"})
             case WarningEvent():
                 self._whole_item("error", message=event.message)
             case StreamError() | ErrorEvent():
@@ -79,6 +116,9 @@ class JsonView:
     def _call(self, call: ToolCall, output: ToolOutput | None) -> Json:
         status = output.status if output else "in_progress"
         item = {"id": self._ids[call.id], "status": "failed" if status == "interrupted" else status}
+        if names := mcp_names(call):
+            fields: Json = {"server": names[0], "tool": names[1], "arguments": _arguments(call)}
+            return {"type": "mcp_tool_call", **item, **fields, **_mcp_outcome(output)}
         if (command := command_line(call)) is None:
             fields = {"tool": call.name, "arguments": call.arguments}
             return {"type": "tool_call", **item, **fields, "output": output and output.text}
@@ -95,6 +135,23 @@ class JsonView:
         return {
             "input_tokens": usage.input_tokens,
             "cached_input_tokens": usage.cached_input_tokens,
+            "cache_write_input_tokens": 0,  # not counted apart
             "output_tokens": usage.output_tokens,
             "reasoning_output_tokens": usage.reasoning_output_tokens,
         }
+
+
+def _arguments(call: ToolCall) -> object:
+    """Those that are not JSON, or are too deep to write again, stay text."""
+    try:
+        orjson.dumps(value := orjson.loads(call.arguments.strip() or "{}"))
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return call.arguments
+    return value
+
+
+def _mcp_outcome(output: ToolOutput | None) -> Json:
+    if output is None or output.status != "completed":
+        return {"result": None, "error": output and {"message": output.text}}
+    content = [{"type": "text", "text": output.text}]
+    return {"result": {"content": content, "structured_content": None}, "error": None}

@@ -3,17 +3,18 @@
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import attrs
 
 from .. import AuthenticationFailed, Model, ModelFacts, Realtime, Responses, RetryPolicy
-from ..models import Chat, Fallback
+from ..models import Chat, Fallback, Providers
 from ..models.served import ServerOptions
 from ..protocol.facts import facts_of
 from ..store import home_folder
 from .config import LOCAL, Config, ConfigError, Provider
+from .config_files import with_provider
 from .setup import headers_from_environment, in_home
 
 DEFAULT_MODEL = "gpt-5"
@@ -39,6 +40,15 @@ async def open_model(config: Config) -> AsyncIterator[tuple[Model, Facts]]:
 def remote_model(config: Config) -> Model:
     model = _served(config, config.model or DEFAULT_MODEL, config.model_provider)
     return _with_fallback(model, config)
+
+
+def with_spare_providers(model: Model, config: Config) -> Model:
+    """So that `Settings.provider` can choose any of the config's that has what it needs."""
+    models = {config.model_provider: model}
+    for name in config.spare_providers:
+        with suppress(ConfigError, AuthenticationFailed):
+            models[name] = remote_model(with_provider(config, name))
+    return Providers(models) if len(models) > 1 else model
 
 
 def realtime_model(config: Config) -> Realtime:

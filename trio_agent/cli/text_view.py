@@ -1,6 +1,7 @@
 """Events as text for a person."""
 
 import json
+import re
 
 from .. import (
     AgentMessage,
@@ -38,6 +39,26 @@ def command_line(call: ToolCall) -> str | None:
     return command if call.name == "exec_command" and isinstance(command, str) else None
 
 
+def is_patch(call: ToolCall) -> bool:
+    """By its own tool, or as a here-document in a command."""
+    if "apply" in (command := command_line(call) or ""):
+        from ..patches import patch_in_command
+
+        return patch_in_command(command) is not None
+    return call.name == "apply_patch"
+
+
+def mcp_names(call: ToolCall) -> tuple[str, str] | None:
+    """The server and its tool, if the call goes to one."""
+    server, _, tool = call.name.removeprefix("mcp__").partition("__")
+    return (server, tool) if call.name.startswith("mcp__") else None
+
+
+def printed(output: ToolOutput) -> str:
+    """What a command printed, without the report around it that the model gets."""
+    return re.split(r"Output(?: so far)?:\n", output.text, maxsplit=1)[-1]
+
+
 def _heading(call: ToolCall) -> str:
     if command := command_line(call):
         return f"$ {command}"
@@ -64,33 +85,35 @@ class TextView:
             case CompactionStarted():
                 self._note("[compacting the thread]")
             case ItemStarted(item=ToolCall() as call) | ReviewProgress(call=call):
-                self._note(_heading(call))
+                self._note(_heading(call), bold=True)
             case FilesChanged():
                 for change in event.changes:
-                    self._note(f"{change.kind} {change.move_to or change.path}")
+                    self._note(f"{change.kind} {change.move_to or change.path}", bold=True)
                     console.show(shorten(change.diff, SHOWN_CHARS), self._progress)
             case PlanUpdated():
                 for step in event.plan:
-                    self._note(f"[{_PLAN_MARKS[step.status]}] {step.step}")
+                    self._note(f"[{_PLAN_MARKS[step.status]}] {step.step}", fg="cyan")
             case ItemCompleted(item=AgentMessage(id=id, text=text)) if id not in self._streamed:
                 console.line(text, self._answers)
             case ItemCompleted(output=ToolOutput() as output):
-                self._note(f"-> {self._outcome(output)}")
+                colour = "green" if output.status == "completed" else "red"
+                self._note(f"-> {self._outcome(output)}", fg=colour)
             case ItemCompleted():
                 console.end_line()
             case ToolProgress():
                 self._note(event.message)
             case StreamError():
-                console.line(f"warning: {event.error} Trying again in {event.delay:.1f} s.")
+                retry = f"Trying again in {event.delay:.1f} s."
+                console.line(f"warning: {event.error} {retry}", fg="yellow")
             case WarningEvent():
-                console.line(f"warning: {event.message}")
+                console.line(f"warning: {event.message}", fg="yellow")
             case ErrorEvent():
-                console.line(f"Error: {event.error}")
+                console.line(f"Error: {event.error}", fg="red")
             case TurnAborted():
                 self._note(f"[{event.reason}]")
 
-    def _note(self, text: str) -> None:
-        self._console.line(text, self._progress)
+    def _note(self, text: str, **style: object) -> None:
+        self._console.line(text, self._progress, **style)
 
     def _outcome(self, output: ToolOutput) -> str:
         if output.exit_code is not None:

@@ -28,7 +28,7 @@ def workspace_for(config: Config, folder: Path) -> Workspace:
         writable_roots=[folder / os.path.expanduser(root) for root in write.writable_roots],  # noqa: PTH111
         temp_folders=[name for name, excluded in temp.items() if not excluded],
         network=write.network_access,
-        rules=[home / "rules" for home in config.homes],
+        rules=[home / "rules" for home in config.homes if config.use_rules],
         tools=_coding_tools(config),
         env=environment.set,
         hide_env=[*config.secret_variables, *_withheld(environment)],

@@ -51,7 +51,7 @@ async def start(call: Call) -> Json:
         turn_id = _submit_input(call, thread, attrs.evolve(op, settings=changes), INTERNAL_ERROR)
     else:
         session.submit_now(ThreadSettings(changes))
-        turn_id = session.submit_now(op)
+        turn_id = session.submit_now(op, trace=call.trace)
     return {"turn": turn_of(joined.id if joined else turn_id)}
 
 
@@ -81,11 +81,11 @@ def interrupt(call: Call) -> Json:
     if thread_id not in call.threads.loaded and (root := call.threads.root_of(thread_id)):
         if (child := root.feed.children[thread_id]).turn_id != turn_id:
             raise RpcError("no active turn to interrupt")
-        root.session.submit_now(InterruptTree(child.path))
+        root.session.submit_now(InterruptTree(child.path), trace=call.trace)
         return {}
     thread = call.threads.get(thread_id)
     try:
-        thread.session.submit_now(Interrupt(turn_id))
+        thread.session.submit_now(Interrupt(turn_id), trace=call.trace)
     except NoActiveTurn as error:
         raise _wrong_turn(thread, turn_id, "interrupt", "") from error
     return {}
@@ -134,20 +134,22 @@ def review(call: Call) -> Json:
     thread, (target, subject) = call.thread, inputs.review_target(call.params)
     if optional(call.params, "delivery") not in (None, "inline"):
         raise RpcError("A review is delivered inline. For one of its own, fork the thread first.")
-    turn_id = thread.session.submit_now(Review(target, thread.outfit.setup.review_model))
+    op = Review(target, thread.outfit.setup.review_model)
+    turn_id = thread.session.submit_now(op, trace=call.trace)
     thread.feed.own.review_subjects[turn_id] = subject
     return {"turn": turn_of(turn_id), "reviewThreadId": thread.id}
 
 
 @TABLE.method("thread/compact/start", "threadId")
 def compact(call: Call) -> Json:
-    call.thread.session.submit_now(Compact())
+    call.thread.session.submit_now(Compact(), trace=call.trace)
     return {}
 
 
 @TABLE.method("thread/shellCommand", "threadId", "command")
 def shell_command(call: Call) -> Json:
-    _idle(call).session.submit_now(RunUserShellCommand(required(call.params, "command")))
+    op = RunUserShellCommand(required(call.params, "command"))
+    _idle(call).session.submit_now(op, trace=call.trace)
     return {}
 
 
