@@ -71,7 +71,7 @@ async def test_a_bad_message_gets_an_error_and_harms_no_turn(transport, tmp_path
         for text, code in [
             ("{", -32700),
             ("[" * 5000, -32700),
-            ('"\\ud800"', -32700),
+            ('{"id": NaN}', -32700),
             ("[]", -32600),
             ("{}", -32600),
             ('{"id": 1.5, "method": "thread/list"}', -32600),

@@ -10,10 +10,12 @@ def compile_matcher(matcher: str | None) -> re.Pattern[str]:
         return re.compile("")
     if not isinstance(matcher, str):
         raise TypeError(f"The matcher must be a string, not {matcher!r}.")
+    if re.search(r"\[:\^?[a-z]+:\]", matcher):  # Python would take it for a set of letters
+        raise ValueError(f"The matcher {matcher!r} has a POSIX class. Use a range, such as [a-z].")
     only_names = re.fullmatch(r"[A-Za-z0-9_|]+", matcher)
     try:
         return re.compile(rf"\A(?:{matcher})\Z" if only_names else matcher)
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"The matcher {matcher!r} is not a regular expression: {error}.") from None
 
 

@@ -2,9 +2,10 @@
 
 import logging
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -35,6 +36,8 @@ logger = logging.getLogger("trio_agent")
 
 MAX_REQUESTS_IN_HAND = 4096
 """For each client."""
+MAX_AT_WORK = 4
+"""Of one method's requests that wait in no lane. Each may take an OS thread from the turns."""
 LAST_REQUESTS_SECONDS = 0.5
 """How long the requests in hand may take once the server is closing."""
 
@@ -58,6 +61,7 @@ class AppServer:
         self._threads = Threads(nursery, store, prepare, cwd, self._announce)
         self._requests: trio.Nursery | None = None
         self._lanes: dict[str, deque[_Request]] = {}
+        self._at_work = defaultdict[str, trio.Semaphore](partial(trio.Semaphore, MAX_AT_WORK))
         self._closing = trio.Event()
 
     def connect(self, transport: Transport) -> Client:
@@ -78,6 +82,8 @@ class AppServer:
                 self._dispatch(client, request_id, message)
         except RpcError as error:
             client.send(error.reply_to(leading_id(data) if request_id is None else request_id))
+            if (question_id := leading_id(data, of_a_reply=True)) is not None:
+                self._take_reply(client, {"id": question_id, "error": str(error)})
 
     def _take_reply(self, client: Client, message: Json) -> None:
         if "id" not in message or not message.keys() & {"result", "error"}:
@@ -118,9 +124,10 @@ class AppServer:
         try:
             while lane:
                 request = lane[0]
-                with _answering(request):
-                    result = request.method.handler(request.call)
-                    _reply(request, await result if isinstance(result, Awaitable) else result)
+                async with self._at_work[request.method.name] if lane_id is None else nullcontext():
+                    with _answering(request):
+                        result = request.method.handler(request.call)
+                        _reply(request, await result if isinstance(result, Awaitable) else result)
                 lane.popleft().call.client.requests_in_hand -= 1
         finally:
             if lane_id is not None:

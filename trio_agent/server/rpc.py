@@ -14,6 +14,9 @@ Json = dict[str, Any]
 RequestId = str | int
 
 MAX_MESSAGE_BYTES = 32 * 2**20
+MAX_DEPTH = 128
+MAX_TOKENS = 500_000
+"""Strings, brackets and commas in one message."""
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -21,7 +24,11 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 OVERLOADED = -32001
 
-_LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([\w.:-]{1,200})"|(\d{1,18}))\s*,\s*"method"')
+_LEADING_ID = re.compile(
+    rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?'
+    rb'"id"\s*:\s*(?:"([\w.:-]{1,200})"|(\d{1,18}))\s*,\s*"(method|result|error)"'
+)
+_TOKEN = re.compile(rb'(?s)"(?:[^"\\]++|\\.)*+"?|,|(?P<opens>[\[{])|(?P<closes>[\]}])')
 _shape_of = cache(shape_of)
 
 
@@ -42,15 +49,16 @@ def encode(message: Json) -> bytes:
     try:
         return orjson.dumps(message)
     except orjson.JSONEncodeError:  # a lone surrogate, as in an undecodable file name
-        return well_formed(json.dumps(message, ensure_ascii=False)).encode()
+        return _mended(message)
 
 
 def decode(data: bytes) -> Json:
     if len(data) > MAX_MESSAGE_BYTES:
         raise RpcError(f"The message is over {MAX_MESSAGE_BYTES >> 20} MiB.", INVALID_PARAMS)
+    _check_shape(data)
     try:
-        message = orjson.loads(data)
-    except orjson.JSONDecodeError as error:
+        message = _parse(data)
+    except ValueError as error:
         raise RpcError(f"The message is not JSON: {error}", PARSE_ERROR) from error
     if not isinstance(message, dict):
         raise RpcError("A message must be one JSON object.")
@@ -59,9 +67,34 @@ def decode(data: bytes) -> Json:
     return message
 
 
-def leading_id(data: bytes) -> RequestId | None:
-    """The id of a request that cannot be read, if it comes first. Its client waits for a reply."""
-    if not (found := _LEADING_ID.match(data)):
+def _check_shape(data: bytes) -> None:
+    """Before parsing: a message full of empty lists would take a gigabyte, and stall each turn."""
+    if len(data) <= MAX_TOKENS and data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return
+    depth = 0
+    for number, token in enumerate(_TOKEN.finditer(data), 1):
+        depth += (token.lastgroup == "opens") - (token.lastgroup == "closes")
+        if depth > MAX_DEPTH:
+            raise RpcError(f"The message is nested over {MAX_DEPTH} levels deep.", PARSE_ERROR)
+        if number > MAX_TOKENS:
+            problem = f"The message has over {MAX_TOKENS:,} strings, brackets and commas."
+            raise RpcError(problem, INVALID_PARAMS)
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:  # JavaScript sends half an emoji when it has cut a text
+        return orjson.loads(_mended(json.loads(data.decode())))
+
+
+def _mended(value: object) -> bytes:
+    return well_formed(json.dumps(value, ensure_ascii=False)).encode()
+
+
+def leading_id(data: bytes, *, of_a_reply: bool = False) -> RequestId | None:
+    """The id of a message that cannot be read, if it comes first. Someone is waiting on it."""
+    if not (found := _LEADING_ID.match(data)) or of_a_reply == (found[3] == b"method"):
         return None
     return int(found[2]) if found[2] else found[1].decode()
 

@@ -39,6 +39,8 @@ def run_starlark(path: Path, text: str, functions: Mapping[str, Callable[..., No
         place = re.search(r"^ *--> rules(:\d+)", str(error), re.M)
         fault = f"It ran for more than {TIME_LIMIT:g} seconds." if overdue() else _fault(str(error))
         raise RulesError(f"{path}{place[1] if place else ''}: {fault}") from error
+    except (RecursionError, ValueError) as error:  # values cross into Python as JSON
+        raise RulesError(f"{path}: A value is too large or nested too deeply.") from error
 
 
 def _check_depth(path: Path, text: str) -> None:
