@@ -1,4 +1,4 @@
-"""Fuzz one parser, guided by coverage: `fuzz.py PARSER [libFuzzer's flags]`. See docs/testing.md."""
+"""Fuzz one parser, guided by coverage: `fuzz.py PARSER [libFuzzer flags]`. See docs/testing.md."""
 
 import sys
 import tempfile

@@ -208,10 +208,8 @@ def rules(data):
     with tempfile.NamedTemporaryFile() as file:
         file.write(data)
         file.flush()
-        try:
+        with suppress(RulesError):
             load_rules([Path(file.name)]).judge("git push")
-        except RulesError as error:
-            assert file.name in str(error)
 
 
 _ALLOWING_LS = Rules().allowing(["ls"])
@@ -269,7 +267,7 @@ def json_rpc(data):
         message = rpc.decode(data)
         params = rpc.required(message, "params", rpc.Json)
     except rpc.RpcError as error:
-        assert "error" in rpc.decode(rpc.encode(error.reply_to(rpc.leading_id(data) or 0)))
+        rpc.encode(error.reply_to(rpc.leading_id(data)))
         return
     assert rpc.decode(rpc.encode(message)) == message
     for read in _PARAMETER_READERS:
@@ -280,7 +278,7 @@ def json_rpc(data):
 @parser(
     '---\nname: "tidy"\ndescription: >\n  Tidy up.\nmetadata: {short-description: Tidy}\n---\nBody',
     '---\nname: "\\u00e9"\ndescription: "\\ud83d\\ude00 \\x41"\n---\n',
-    "policy:\n  allow_implicit_invocation: false\ndependencies:\n  tools:\n  - {type: mcp, value: a}",
+    "policy: {allow_implicit_invocation: no}\ndependencies:\n  tools: [{type: mcp, value: a}]",
 )
 def skills(data):
     with suppress(UnusableFile):

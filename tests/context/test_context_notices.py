@@ -76,9 +76,9 @@ def test_the_deepest_file_is_cut_between_characters_with_one_warning(project):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1", "utf-16"])
 def test_other_encodings_and_line_ends_are_read(project, encoding):
-    write(project / "AGENTS.md", "café\r\nthé".encode(encoding))
+    write(project / "AGENTS.md", "café\r\nthé\reau".encode(encoding))
 
-    assert ":\ncafé\nthé\n" in told(read(project), "agents_md")
+    assert ":\ncafé\nthé\neau\n" in told(read(project), "agents_md")
 
 
 def test_a_file_is_opened_again_only_when_it_changes(project, monkeypatch):

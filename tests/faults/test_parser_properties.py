@@ -1,5 +1,6 @@
 """Damaged input gets a parser's own error, and never harms a session."""
 
+import json
 from random import Random
 
 import pytest
@@ -8,6 +9,8 @@ from parsers import PARSERS, mutated
 
 from trio_agent import FileStore, ThreadUnreadable
 from trio_agent.hooks import Hook
+from trio_agent.models import ItemDone
+from trio_agent.models.chat_events import ChatDecoder
 from trio_agent.safety.policy import RulesError, load_rules
 from trio_agent.testing import ScriptedModel, open_checked_session, sends
 
@@ -32,6 +35,22 @@ def test_a_parser_keeps_its_properties_on_damaged_input(name):
         except Exception as error:
             error.add_note(f"The input: {data!r}")
             raise
+
+
+def test_chat_calls_with_one_index_and_no_id_are_told_apart_however_they_are_cut():
+    random = Random(0)
+    for _ in range(200):
+        sent = [json.dumps({"a": "".join(random.choices('{}"\\ ', k=8))}) for _ in range(3)]
+        events = []
+        decoder = ChatDecoder(events.append)
+        for rest in sent:
+            while rest:
+                size = random.randint(1, 4)
+                call, rest = {"function": {"name": "f", "arguments": rest[:size]}}, rest[size:]
+                decoder.feed(json.dumps({"choices": [{"delta": {"tool_calls": [call]}}]}).encode())
+        decoder.feed(b"[DONE]")
+
+        assert [each.item.arguments for each in events if isinstance(each, ItemDone)] == sent
 
 
 async def test_the_promises_hold_for_damaged_responses(autojump_clock):

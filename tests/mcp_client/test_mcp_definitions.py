@@ -180,6 +180,7 @@ def test_a_repaired_schema_is_valid_and_keeps_its_meaning(schema, accepted, refu
         (json.loads('{"items": ' * 70 + "{}" + "}" * 70), "levels deep"),
         (json.loads('{"anyOf": [' * 30 + "{}" + "]}" * 30), "characters"),
         ({"allOf": [{}] * 200}, "over 200 parts"),
+        ({"enum": [0] * 100_000}, "over 100,000 values"),
     ],
 )
 def test_a_schema_beyond_repair_says_why(schema, reason):

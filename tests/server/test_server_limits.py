@@ -68,7 +68,8 @@ async def test_a_flood_is_worked_off_a_few_at_a_time_and_holds_up_no_turn(tmp_pa
     monkeypatch.setattr(app, "MAX_REQUESTS_IN_HAND", 20)
     async with in_process(ScriptedModel("Done."), tmp_path, store=SlowToList()) as peer:
         flood = [await peer.send("thread/list") for _ in range(19)]
-        assert (await peer.run(thread := await peer.thread()))["status"] == "completed"
+        thread = await peer.thread()
+        assert (await peer.run(thread))["status"] == "completed"
         assert len(at_work) <= app.MAX_AT_WORK
 
         flood.append(await peer.send("thread/list"))

@@ -51,7 +51,7 @@ def decode(data: bytes, *, whole: bool = True) -> str:
     else:
         decoder = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
     text = _STRAY_BYTE.sub(lambda stray: chr(ord(stray[0]) - 0xDC00), decoder.decode(data, whole))
-    return text.replace("\r\n", "\n").replace("\0", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
 
 
 def whole_text(data: bytes, limit: int) -> str:

@@ -93,6 +93,9 @@ def _yaml_table(text: str) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UnusableFile(f"its YAML is not valid{line}: {error.problem}") from error
+    except yaml.reader.ReaderError as error:
+        number = text.count("\n", 0, error.position) + 1
+        raise UnusableFile(f"its YAML has a control character on line {number}") from error
     except Exception as error:  # A bad date or tag comes out as one of several built-in errors.
         raise UnusableFile("its YAML holds a value that cannot be read") from error
     if not isinstance(table, dict):

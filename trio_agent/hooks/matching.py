@@ -12,9 +12,11 @@ def compile_matcher(matcher: str | None) -> re.Pattern[str]:
         raise TypeError(f"The matcher must be a string, not {matcher!r}.")
     if re.search(r"\[:\^?[a-z]+:\]", matcher):  # Python would take it for a set of letters
         raise ValueError(f"The matcher {matcher!r} has a POSIX class. Use a range, such as [a-z].")
-    only_names = re.fullmatch(r"[A-Za-z0-9_|]+", matcher)
+    if re.fullmatch(r"[A-Za-z0-9_| ]+", matcher):
+        names = "|".join(name.strip() for name in matcher.split("|"))
+        return re.compile(rf"\A(?:{names})\Z")
     try:
-        return re.compile(rf"\A(?:{matcher})\Z" if only_names else matcher)
+        return re.compile(matcher)
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"The matcher {matcher!r} is not a regular expression: {error}.") from None
 

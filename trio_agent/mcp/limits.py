@@ -1,4 +1,4 @@
-"""The bounds on what a server can cost. docs/mcp.md lists them."""
+"""The bounds on what a server can cost. docs/limits.md lists them."""
 
 MESSAGE_BYTES = 16 * 2**20
 LIST_PAGES = 100

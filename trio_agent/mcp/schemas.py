@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 from urllib.parse import unquote
 
@@ -42,22 +43,27 @@ def repair(schema: object) -> Json:
         UnusableTool: It is beyond repair.
     """
     references: list[object] = []
-    root = _repaired(_encodable({} if schema is None else schema), references)
+    root = _repaired(_encodable({} if schema is None else schema, count(1)), references)
     flat = _Flattener(root).flatten(root)
     for reference in references:
         _resolve(reference, flat)
     return flat
 
 
-def _encodable(value: object, depth: int = 0) -> object:
+def _encodable(value: object, numbers: Iterator[int], depth: int = 0) -> object:
     """Without what would fail the encoding of every request: lone surrogates, huge integers."""
     if depth > limits.SCHEMA_DEPTH:
         raise UnusableTool(f"its schema is over {limits.SCHEMA_DEPTH} levels deep")
+    if next(numbers) > limits.SCHEMA_CHARS:  # before the seconds that its repair would take
+        raise UnusableTool(f"its schema has over {limits.SCHEMA_CHARS:,} values")
     match value:
         case dict():
-            return {well_formed(key): _encodable(child, depth + 1) for key, child in value.items()}
+            return {
+                well_formed(key): _encodable(child, numbers, depth + 1)
+                for key, child in value.items()
+            }
         case list():
-            return [_encodable(child, depth + 1) for child in value]
+            return [_encodable(child, numbers, depth + 1) for child in value]
         case str():
             return well_formed(value)
         case int() if not -(2**63) <= value < 2**64:

@@ -1,5 +1,7 @@
 """The chunks of a Chat Completions stream as model events, in any server's dialect."""
 
+import re
+
 import attrs
 
 from ..protocol.errors import ModelError, StreamFailed
@@ -13,6 +15,7 @@ from .failures import classify
 _REASONING_FIELDS = ("reasoning_content", "reasoning")  # llama.cpp's; Ollama's and vLLM's
 _CUT_SHORT = ("length", "content_filter")
 _BROKEN_OFF = ("abort", "error")
+_ESCAPE = re.compile(r"(?s)\\.")
 
 
 @attrs.define
@@ -20,11 +23,20 @@ class _Call:
     id: str
     name: str
     pieces: list[str] = attrs.Factory(list)
+    _in_string: bool = False
+    """Braces in a long string would otherwise each cost a parse of all that came before."""
+    _half_escape: str = ""
+
+    def add(self, piece: str) -> None:
+        self.pieces.append(piece)
+        unescaped = _ESCAPE.sub("", self._half_escape + piece)
+        self._half_escape = "\\" if unescaped.endswith("\\") else ""
+        self._in_string ^= unescaped.count('"') % 2 == 1
 
     @property
     def is_whole(self) -> bool:
         closed = self.pieces and self.pieces[-1].rstrip()[-1:] in ("}", "")
-        return bool(closed) and is_object("".join(self.pieces))
+        return bool(closed) and not self._in_string and is_object("".join(self.pieces))
 
     def ends_before(self, id: str, name: str, arguments: str) -> bool:
         """Ollama gives every call the index 0, and some servers give no id, or always one."""
@@ -139,7 +151,8 @@ class ChatDecoder(Decoder):
             call = self._call_at[index] = _Call(id, name or (call.name if call else ""))
             self._waiting_calls.append(call)
         call.id, call.name = call.id or id, call.name or name
-        call.pieces += [arguments] if arguments else []
+        if arguments:
+            call.add(arguments)
         return decoded
 
     def _finish(self) -> Decoded:
