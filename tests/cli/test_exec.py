@@ -179,7 +179,7 @@ async def test_a_signal_ends_the_command_tree(server, home, tmp_path, number):
     assert (await trio_agent("exec", "resume", only_thread(home), "Go on")).status == 0
     killed = number == signal.SIGKILL
     assert (await stored(home))[2:4] == ["unknown" if killed else "interrupted", "turn_aborted"]
-    assert ('"code": "interrupted"' in out) != killed
+    assert ('"code":"interrupted"' in out) != killed
 
 
 async def test_a_reader_that_never_reads_cannot_hold_up_a_signal(server, home):

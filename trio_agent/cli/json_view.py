@@ -108,7 +108,8 @@ class JsonView:
                 self._print("turn.failed", error={"code": "interrupted", "message": message})
 
     def _print(self, kind: str, **fields: object) -> None:
-        self._console.data(json.dumps({"type": kind, **fields}) + "\n")  # ASCII, so terminal-safe
+        # In ASCII, so that a terminal obeys none of it, and as tight as Codex's, for `grep`.
+        self._console.data(json.dumps({"type": kind, **fields}, separators=(",", ":")) + "\n")
 
     def _whole_item(self, kind: str, **fields: object) -> None:
         self._print("item.completed", item={"id": self._ids[object()], "type": kind, **fields})

@@ -9,6 +9,7 @@ import attrs
 
 from ... import FileChange, PlanStep, ShellCommand, ToolCall, ToolOutput
 from ...protocol.text import HeadAndTail, shorten
+from ...tools.base import STREAMED_OUTPUT_CHARS
 from ..text_view import command_line, is_patch, mcp_names, printed
 from .blocks import UNDER, Block, Diff, Span, counted, exact, heading, line
 
@@ -34,10 +35,15 @@ class Printed:
         self._kept = HeadAndTail(KEPT_CHARS)
         self._tail = ""
         self._breaks = 0
+        self._is_whole = "characters left out" not in text
         self.add(text)
 
     def __bool__(self) -> bool:
         return bool(self._tail)
+
+    @property
+    def size(self) -> int:
+        return self._kept.size
 
     def add(self, text: str) -> None:
         self._kept.add(text)
@@ -52,7 +58,8 @@ class Printed:
         if len(lines) > most:
             head, tail = most // 3, most - most // 3 - 1
             left_out = self._breaks + (not self._tail.endswith("\n")) - head - tail
-            lines = [*lines[:head], f"… {counted(left_out, 'more line')}", *lines[-tail:]]
+            note = counted(left_out, "more line") if self._is_whole else "many more lines"
+            lines = [*lines[:head], f"… {note}", *lines[-tail:]]
         return _under(lines, wrap=True)
 
 
@@ -78,13 +85,14 @@ class Call:
     item: ToolCall | ShellCommand
     output: Printed = attrs.Factory(Printed)
     progress: str = ""
-    shown: bool = False
-    """An event of its own has told what it did."""
+    shown: bool = attrs.field(init=False)
+    """If it works, an event of its own tells what it did."""
     doing: str = attrs.field(init=False)
     done: str = attrs.field(init=False)
     subject: str = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
+        self.shown = isinstance(self.item, ToolCall) and self.item.name == "update_plan"
         self.doing, self.done, subject = _described(self.item)
         self.subject = exact(shorten(subject, HEADING_CHARS), lines=True)
 
@@ -116,7 +124,8 @@ class Call:
         )
         text = printed(output) if verb != "Stopped" or printed(output) != output.text else ""
         most = SHELL_OUTPUT_LINES if isinstance(self.item, ShellCommand) else OUTPUT_LINES
-        return [title, *(self.output or Printed(text)).excerpt(most)]
+        all_streamed = 0 < self.output.size < STREAMED_OUTPUT_CHARS * 0.9  # or it was cut off
+        return [title, *(self.output if all_streamed else Printed(text)).excerpt(most)]
 
 
 def outcome_of(command: ShellCommand) -> ToolOutput:

@@ -1,4 +1,4 @@
-"""One session in the terminal: input goes to it, and its events go to the screen."""
+"""The conversation: input goes to the open session, and its events go to the screen."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -101,7 +101,7 @@ class Chat:
 
     async def converse(self, session: Session, prompt: str | None, images: Sequence[str]) -> None:
         """Until the user asks for a new thread."""
-        self._session = session
+        self._session, self._view.tokens = session, None
         self._ui.show(*self._view.past(session.history))
         commands = Commands(self._ui, session, self._config)
         if prompt:
@@ -115,6 +115,7 @@ class Chat:
                 self._ui.show(error(refusal.message))
             await self._save(text)
             if commands.wants_a_new_thread:
+                self._session = None
                 return
 
     def _say(self, op: UserInput) -> None:

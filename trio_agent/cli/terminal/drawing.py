@@ -83,7 +83,9 @@ class _List(markdown.ListElement):
 class _Table(markdown.TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
-            for column in table.columns if isinstance(table, Table) else ():
+            assert isinstance(table, Table)
+            table.show_edge = False
+            for column in table.columns:
                 column.overflow = "fold"  # or a long word would lose its end
             yield table
 
@@ -152,7 +154,8 @@ class Artist:
         for place, text in enumerate(shown):
             if text.startswith("@@"):
                 old, new = map(int, hunk.groups()) if (hunk := _HUNK.match(text)) else (0, 0)
-                yield from [[self._segment("   ⋮", "dim")]] if place else []
+                if place and not shown[place - 1].startswith("***"):
+                    yield [self._segment("   ⋮", "dim")]
                 continue
             sign = text[:1]
             number = {"-": old, "\\": 0}.get(sign, new)

@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 import attrs
 import trio
 
-from ... import FileStore, ThreadInfo, open_session, watched
+from ... import FileStore, StoreError, ThreadInfo, open_session, watched
 from ...store import home_folder
 from ..config_files import PROJECT_FOLDER
 from ..console import STDOUT, Console
@@ -58,6 +59,7 @@ async def interact(console: Console, *, launch: Launch) -> int:
     saved = history_file if config.history.persistence == "save-all" else None
     inputs = await trio.to_thread.run_sync(load_inputs, history_file) if saved else []
     folder, prompt, last_used = options["workspace"].path, launch.prompt, thread_id
+    unused: list[str] = []
     try:
         # The model first, since a local one reports its download on stderr.
         async with (
@@ -68,20 +70,26 @@ async def interact(console: Console, *, launch: Launch) -> int:
             model = with_spare_providers(model, config)
             options |= {"store": store, "model_facts": facts, "extensions": extensions}
             ui.show(*_banner(folder), *map(warning, warnings))
+            ui.partner = chat = Chat(ui, config, folder, facts, saved)
+            options |= {"approver": chat.ask, "answerer": chat.ask}
             while True:
-                ui.partner = chat = Chat(ui, config, folder, facts, saved)
-                options |= {"approver": chat.ask, "answerer": chat.ask, "resume": thread_id}
+                options["resume"] = thread_id
                 async with watched(open_session(model, **options), chat.show) as session:
                     try:
                         await chat.converse(session, prompt, launch.images)
                     finally:
                         if session.history or session.active_turn:
                             last_used = session.id
+                        elif thread_id is None:
+                            unused.append(session.id)
                 options["settings"], thread_id, prompt = session.settings, None, None
                 ui.show(heading(("New thread", "bold")))
     finally:
         if last_used is not None:
             console.line(f"\nTo go on: trio-agent resume {last_used}", STDOUT)
+    for each in unused:  # or each look at the terminal would leave an empty thread
+        with suppress(StoreError):
+            await store.delete(each)
     return 0
 
 

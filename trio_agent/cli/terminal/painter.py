@@ -16,7 +16,7 @@ BEGIN = "\x1b[?2004h"  # bracketed paste
 END = "\x1b[?2004l\x1b[0m\x1b[?7h\x1b[?25h\x1b[?2026l"
 _HOLD, _RELEASE = "\x1b[?2026h\x1b[?25l", "\x1b[?2026l"  # so that no half-drawn frame is seen
 _SHOW_CURSOR, _WRAP, _NO_WRAP = "\x1b[?25h", "\x1b[?7h", "\x1b[?7l"
-_ERASE_ROW, _ERASE_BELOW, _HOME = "\x1b[2K", "\x1b[J", "\x1b[H"
+_ERASE_ROW, _ERASE_REST, _ERASE_BELOW, _HOME = "\x1b[2K", "\x1b[K", "\x1b[J", "\x1b[H"
 
 Cursor = tuple[int, int]
 
@@ -44,7 +44,7 @@ class Painter:
         if afresh or self._size not in (None, size):
             # Terminals differ in how they rewrap, so where the frame now starts is not known.
             settled = self._latest_rows(width, size.lines - len(rows)) + settled
-            start, self._rows, self._at_row = _HOME + _ERASE_ROW, [], 0
+            start, self._rows, self._at_row = _HOME, [], 0
         elif not settled and (rows, cursor) == (self._rows, self._cursor):
             return ""
         self._past.extend(blocks)
@@ -58,7 +58,7 @@ class Painter:
         row, column = cursor or (len(rows) - 1, 0)
         parts = [
             _move(same - self._at_row, 0),
-            *(f"{_ERASE_ROW}{each}\r\n" for each in settled),
+            *(f"{each}{_ERASE_REST}\r\n" for each in settled),
             _NO_WRAP,
             "\r\n".join(_ERASE_ROW + each for each in rows[same:]),
             _ERASE_BELOW + _WRAP,

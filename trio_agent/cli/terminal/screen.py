@@ -67,8 +67,8 @@ class Screen:
         finally:
             sys.setswitchinterval(usual)
 
-    async def paint_until_closed(self, task_status: trio.TaskStatus[None]) -> None:
-        """It also ends if the terminal is gone, which the reader of the keys finds out too."""
+    async def serve(self, task_status: trio.TaskStatus[None]) -> None:
+        """Paint until closed, or until the terminal is gone, which the keys' reader sees too."""
         with self._taken_over(), self._painting, suppress(OSError):
             task_status.started()
             await _write(lambda: BEGIN)

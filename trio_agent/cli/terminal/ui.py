@@ -188,7 +188,7 @@ async def open_ui(console: Console, history: Sequence[str] = ()) -> AsyncIterato
         with trio.open_signal_receiver(signal.SIGWINCH) as signals:
             async with open_sheltered_nursery() as output:
                 try:
-                    await output.start(ui.screen.paint_until_closed)
+                    await output.start(ui.screen.serve)
                     async with open_lone_nursery() as nursery:
                         nursery.start_soon(listen)
                         nursery.start_soon(follow_the_size, signals)

@@ -1,6 +1,6 @@
 """Events as blocks. It has no I/O and no clock: the same events and times give the same blocks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import attrs
@@ -26,6 +26,7 @@ from ... import (
     Notice,
     PlanStep,
     PlanUpdated,
+    QuestionsRequest,
     Reasoning,
     ReasoningDelta,
     RequestOpened,
@@ -128,10 +129,9 @@ class View:
             case ReviewOutput() if call := self._calls.pop(event.output.call_id, None):
                 return call.finished(event.output)
             case FilesChanged():
-                self._mark_shown(each for each in self._calls if each == event.item_id)
+                self._mark_shown(event.item_id)
                 return list(changed_files(event.changes, self._folder))
             case PlanUpdated():
-                self._mark_shown(id for id, x in self._calls.items() if x.subject == "the plan")
                 return list(plan_of(event.plan, event.explanation))
             case RequestOpened() | GuardianStarted() | RequestResolved():
                 return self._follow_request(event, "")
@@ -162,7 +162,7 @@ class View:
                     blocks += _stored_call(item) or Call(item).finished(output)
                 case ToolCall():
                     blocks += self._completed(item, outputs.get(item.id))
-                case Notice(kind=history.TURN_ABORTED):
+                case history.TURN_ABORTED:
                     blocks.append(error("Interrupted"))
                 case Notice(kind=history.SUMMARY) | Compaction():
                     blocks.append(heading(("The thread was compacted here.", "dim")))
@@ -198,9 +198,9 @@ class View:
             self._streams[item_id] = MarkdownStream(style)
         return self._streams[item_id]
 
-    def _mark_shown(self, call_ids: Iterable[str]) -> None:
-        for call_id in call_ids:
-            self._calls[call_id].shown = True
+    def _mark_shown(self, call_id: str) -> None:
+        if call := self._calls.get(call_id):
+            call.shown = True
 
     def _completed(self, item: Item, output: ToolOutput | None) -> Iterator[Block]:
         match item:
@@ -229,6 +229,8 @@ class View:
     ) -> list[Block]:
         if isinstance(event, RequestOpened):
             self._asked[event.request_id] = _Asked(event.request, agent)
+            if isinstance(event.request, QuestionsRequest):
+                self._mark_shown(event.item_id)
         elif isinstance(event, GuardianStarted):
             self._asked[event.request_id].by_the_guardian = True
             self._aside = "The Guardian is deciding"
