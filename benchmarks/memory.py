@@ -20,7 +20,7 @@ SETTLE_SECONDS = 0.3
 
 async def take_memory(run: Run, roles: Sequence[str]) -> list[Sample]:
     job = partial(_weigh_crowd, 20 if run.plan.quick else 100)
-    return await run.alternate("once", run.contenders(*roles), partial(run.in_fresh_process, job))
+    return await run.in_fresh_processes(job, roles)
 
 
 async def settled_memory(bench: Bench) -> int:

@@ -3,7 +3,7 @@
 import random
 import tempfile
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -12,7 +12,7 @@ import attrs
 from .goals import Goal
 from .samples import Sample
 from .subjects import Library
-from .worker import Job, Worker, open_worker
+from .worker import Job, Worker, do_nothing, open_worker
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ Effort = Literal["many", "some", "few", "heavy", "once"]
 Rounds = Mapping[Effort, tuple[int, int]]
 """The numbers of warm-up rounds and of rounds that count."""
 
-FULL: Rounds = {"many": (1, 100), "some": (1, 20), "few": (1, 5), "heavy": (1, 3), "once": (0, 1)}
+FULL: Rounds = {"many": (1, 100), "some": (1, 12), "few": (1, 5), "heavy": (1, 3), "once": (0, 1)}
 QUICK: Rounds = {"many": (1, 5), "some": (1, 2), "few": (0, 1), "heavy": (0, 1), "once": (0, 1)}
 
 
@@ -54,20 +54,26 @@ class Run:
 
     async def workers(self, *roles: str) -> list[Worker]:
         """They stay for the next measure."""
-        for library in self.contenders(*roles):
-            if library not in self._workers:
-                opening = self.fresh_worker(library)
-                self._workers[library] = await self._exits.enter_async_context(opening)
+        absent = [library for library in self.contenders(*roles) if library not in self._workers]
+        for library in absent:
+            self._workers[library] = await self._start(library, self._exits)
+        for library in absent:  # so that its imports disturb nobody's measurement
+            await self._workers[library].ask(do_nothing)
         return [self._workers[library] for library in self.contenders(*roles)]
 
-    def fresh_worker(self, library: Library) -> AbstractAsyncContextManager[Worker]:
-        return open_worker(library, self.base_url, self.new_folder())
-
-    async def in_fresh_process(
-        self, job: Job, library: Library, patience: float = 120
+    async def in_fresh_processes(
+        self, job: Job, roles: Sequence[str], patience: float = 120
     ) -> list[Sample]:
-        async with self.fresh_worker(library) as worker:
-            return list(await worker.ask(job, patience))
+        """Once in each, side by side. So for several contenders it suits memory, and not time."""
+        async with AsyncExitStack() as exits:
+            workers = [await self._start(library, exits) for library in self.contenders(*roles)]
+            for worker in workers:
+                worker.tell(job)
+            return [sample for worker in workers for sample in await worker.answer(patience)]
+
+    async def _start(self, library: Library, exits: AsyncExitStack) -> Worker:
+        opening = open_worker(library, self.base_url, self.new_folder())
+        return await exits.enter_async_context(opening)
 
     async def dismiss_workers(self) -> None:
         self._workers.clear()

@@ -5,7 +5,7 @@ import os
 import pkgutil
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -73,8 +73,15 @@ class Worker:
 
     async def ask(self, message: Job | None, patience: float = 120) -> Any:
         """Start a job, or with `None` let a paused one go on. Return what it sends next."""
-        try:
+        self.tell(message)
+        return await self.answer(patience)
+
+    def tell(self, message: Job | None) -> None:
+        with suppress(ConnectionError):  # `answer` reports it
             self._link.send(message)
+
+    async def answer(self, patience: float = 120) -> Any:
+        try:
             with anyio.fail_after(patience):
                 return await self._link.receive()
         except TimeoutError:
@@ -86,12 +93,10 @@ class Worker:
 @asynccontextmanager
 async def open_worker(library: Library, base_url: str, folder: Path) -> AsyncIterator[Worker]:
     async with open_child(partial(_run_jobs, library, base_url, folder), library.backend) as link:
-        worker = Worker(library.name, link)
-        await worker.ask(_do_nothing)  # so that its imports disturb nobody's measurement
-        yield worker
+        yield Worker(library.name, link)
 
 
-async def _do_nothing(_: Bench) -> None:
+async def do_nothing(_: Bench) -> None:
     pass
 
 

@@ -20,14 +20,16 @@ KEPT_UP = 0.95
 HIGHEST_RATE = "The highest rate that holds, in deltas a second for each session"
 
 
-def rate_figure(rate: int) -> str:
-    return f"One of {SESSIONS:,} streams, each at {rate} deltas a second"
+def rate_figure(sessions: int, rate: int) -> str:
+    return f"One of {sessions:,} streams, each at {rate} deltas a second"
 
 
-async def climb(rates: tuple[int, ...], interrupts: int, seed: int, bench: Bench) -> list[Sample]:
+async def climb(
+    sessions: int, rates: tuple[int, ...], interrupts: int, seed: int, bench: Bench
+) -> list[Sample]:
     """Up to the goal's rate in any case, and then until one does not hold."""
     samples, highest, holding = [], 0, True
-    async with open_crowd(bench, SESSIONS) as crowd:
+    async with open_crowd(bench, sessions) as crowd:
         for rate in rates:
             if rate > RATE and not holding:
                 break
@@ -51,7 +53,7 @@ async def _at_rate(
 ) -> list[Sample]:
     cue, latencies = endless_stream(rate), list[float]()
     await _start_spread_out(crowd, cue)
-    members = chance.sample(crowd.members, SESSIONS)
+    members = chance.sample(crowd.members, sessions := len(crowd.members))
     victims, others = members[:interrupts], members[interrupts:]
 
     async def stop_and_restart(due: float, member: Member) -> None:
@@ -67,7 +69,7 @@ async def _at_rate(
     checks = {"Kept up": arrived >= KEPT_UP * rate * len(others) * (time.monotonic() - began)}
     await crowd.interrupt()
     return [
-        Sample(rate_figure(rate), name, latency, checks=checks, load=rate * SESSIONS)
+        Sample(rate_figure(sessions, rate), name, latency, checks=checks, load=rate * sessions)
         for latency in latencies
     ]
 
@@ -81,4 +83,4 @@ async def _start_spread_out(crowd: Crowd, cue: Cue) -> None:
 
     async with trio.open_nursery() as nursery:
         for number, member in enumerate(crowd.members):
-            nursery.start_soon(start_after, 2 * number / SESSIONS, member)
+            nursery.start_soon(start_after, 2 * number / len(crowd.members), member)

@@ -24,23 +24,25 @@ from ..worker import Bench
 
 THREADS = 100
 _ROLES = ("app-server",)
-_AT_ONCE = f"{THREADS} streaming threads at once"
+_AT_ONCE = "{} streaming threads at once"
 _LAUNCH = "From launch to the first answer"
 
 
 async def _take_all_at_once(run: Run) -> list[Sample]:
     """Each program keeps its threads from round to round, because they are slow to start."""
     workers, rounds = await run.workers(*_ROLES), sum(run.plan.rounds["heavy"])
+    threads = THREADS // 10 if run.plan.quick else THREADS
     for worker in workers:
-        await worker.ask(partial(_interrupt_all, [run.new_folder() for _ in range(rounds)]))
+        folders = [run.new_folder() for _ in range(rounds)]
+        await worker.ask(partial(_interrupt_all, threads, folders))
     samples = await run.alternate("heavy", workers, lambda worker: worker.ask(None))
     for worker in workers:
         await worker.ask(None)
     return samples
 
 
-async def _interrupt_all(folders: list[Path], bench: Bench) -> None:
-    async with open_crowd(bench, THREADS) as crowd:
+async def _interrupt_all(threads: int, folders: list[Path], bench: Bench) -> None:
+    async with open_crowd(bench, threads) as crowd:
         bench.link.send(None)
         for folder in map(str, folders):
             await bench.link.receive()
@@ -48,8 +50,10 @@ async def _interrupt_all(folders: list[Path], bench: Bench) -> None:
             await trio.sleep(0.2)
             asked = time.monotonic()
             ended = await crowd.interrupt()
-            checks = {"Stopped": await count_stopped(Trail(folder), ended) == THREADS}
-            bench.link.send([Sample(_AT_ONCE, bench.name, ended - asked, checks=checks)])
+            checks = {"Stopped": await count_stopped(Trail(folder), ended) == threads}
+            bench.link.send(
+                [Sample(_AT_ONCE.format(threads), bench.name, ended - asked, checks=checks)]
+            )
         await bench.link.receive()
 
 
@@ -117,7 +121,7 @@ CODEX = Part(
             [Ahead(_SANDBOXED.figure, 3)],
         ),
         _row("delta", Cost("A streamed delta", DELTAS), 2),
-        Measure("codex-at-once", _take_all_at_once, [Ahead(_AT_ONCE, 10)]),
+        Measure("codex-at-once", _take_all_at_once, [Ahead(_AT_ONCE.format(THREADS), 10)]),
         Measure("codex-memory", partial(take_memory, roles=_ROLES), [Ahead(STREAMING, 5)]),
         Measure("codex-launch", _take_launches, [Ahead(_LAUNCH, 0.5)]),
     ],

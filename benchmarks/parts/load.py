@@ -7,7 +7,7 @@ from ..features.work import Work, commands, patch, resume
 from ..goals import AtMost
 from ..load.footprint import endure, growth_figures, hold_idle, idle_figure, unopened_figure
 from ..load.neighbours import time_delays
-from ..load.streams import LIMIT_SECONDS, RATE, RATES, climb, rate_figure
+from ..load.streams import LIMIT_SECONDS, RATE, RATES, SESSIONS, climb, rate_figure
 from ..run import Measure, Part, Run
 from ..samples import P99_SAMPLES, Sample
 from ..worker import Job
@@ -18,14 +18,13 @@ FLAT_BYTES = 2e6
 
 
 async def _alone(job_for: Callable[[Run], Job], run: Run) -> list[Sample]:
-    return await run.alternate(
-        "once", run.contenders("ours"), partial(run.in_fresh_process, job_for(run), patience=3600)
-    )
+    return await run.in_fresh_processes(job_for(run), ["ours"], patience=3600)
 
 
 def _streams(run: Run) -> Job:
-    rates, interrupts = ((RATE,), P99_SAMPLES) if run.plan.quick else (RATES, 2 * P99_SAMPLES)
-    return partial(climb, rates, interrupts, run.plan.seed)
+    if run.plan.quick:
+        return partial(climb, SESSIONS // 5, (RATE,), P99_SAMPLES, run.plan.seed)
+    return partial(climb, SESSIONS, RATES, 2 * P99_SAMPLES, run.plan.seed)
 
 
 def _idle(run: Run) -> Job:
@@ -57,7 +56,9 @@ LOAD = Part(
     "Under load",
     [
         Measure(
-            "streams", partial(_alone, _streams), [AtMost(rate_figure(RATE), LIMIT_SECONDS, "p99")]
+            "streams",
+            partial(_alone, _streams),
+            [AtMost(rate_figure(SESSIONS, RATE), LIMIT_SECONDS, "p99")],
         ),
         Measure(
             "idle",

@@ -110,7 +110,7 @@ class _Connection(asyncio.Protocol):
         self._transport.write((b"" if self._socket else _STREAM_HEAD) + next(writes))
         if cue.action in ("stall", "stream"):
             if self._paced is not None:
-                self._paced.abandon()
+                self._paced.cancel()
             self._paced = _PacedResponse(self._transport, writes, cue)
 
     def _refuse(self, refusal: Refusal) -> None:
@@ -134,8 +134,11 @@ class _PacedResponse:
         self._due = time.monotonic()
         self._pause()
 
-    def abandon(self) -> None:
+    def cancel(self) -> None:
         self._timer.cancel()
+
+    def abandon(self) -> None:
+        self.cancel()
         if self._trail is not None:
             self._trail.note_end()
 

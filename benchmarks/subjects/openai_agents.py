@@ -53,6 +53,7 @@ class _Conversation:
             ):
                 heard.deltas.append(event.data.delta)
         self._items = self._run.to_input_list()
+        del self._run  # or it would count as the conversation's memory
 
     def interrupt(self) -> None:
         self._run.cancel()
