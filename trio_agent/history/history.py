@@ -67,6 +67,7 @@ class History:
         self.mail: dict[str, Mail] = {}
         """What has arrived and is not yet an item, by its id."""
         self.agents: dict[str, AgentSpawned] = {}
+        self.latest_turn: TurnStarted | None = None
         self.after_rollback: History | None = None
         """What the next `RolledBack` record turns this into."""
         self._start_afresh()
@@ -147,7 +148,7 @@ class History:
                 self.responses += 1
                 self.last_model = self.open_turn.model if self.open_turn else None
             case TurnStarted():
-                self.open_turn = record
+                self.open_turn = self.latest_turn = record
                 self._turns.append((record.turn_id, record.kind))
             case TurnComplete() | TurnAborted():
                 self._end_step()

@@ -11,6 +11,7 @@ import trio
 from ..protocol.errors import LimitReached, ModelError, StreamFailed
 from .endpoint import Endpoint, root_cause
 from .failures import classify_http
+from .network import Network
 from .shared_pool import release_orphans
 
 MAX_RESPONSE_BYTES = 256 * 2**20
@@ -35,25 +36,37 @@ class Reader(Protocol):
 
 
 class Progress:
-    """The limits on one response, whatever carries it."""
+    """The limits on one response, whatever carries it: on its size, silence and standstill."""
 
-    def __init__(self, patience: float) -> None:
-        self.scope = trio.CancelScope(relative_deadline=patience)
-        self._patience = patience
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
         self._size = 0
+        self._advanced_at = self._renew_at = trio.current_time()
+        self._was_advancing = True
+        patience = min(endpoint.connect_timeout + endpoint.idle_timeout, endpoint.progress_timeout)
+        self.scope = trio.CancelScope(deadline=self._advanced_at + patience)
 
-    def count(self, data: bytes) -> None:
-        self._size += len(data)
+    def heard(self, size: int, *, advancing: bool) -> None:
+        self._size += size
         if self._size > MAX_RESPONSE_BYTES:
             raise LimitReached(f"The response is over {MAX_RESPONSE_BYTES >> 20} MiB.")
+        now = trio.current_time()
+        if advancing:
+            self._advanced_at = now
+        if now >= self._renew_at or advancing > self._was_advancing:  # moving a deadline is slow
+            idle, patience = self._endpoint.idle_timeout, self._endpoint.progress_timeout
+            self.scope.deadline = min(now + idle, self._advanced_at + patience)
+            self._renew_at, self._was_advancing = now + min(idle, patience) / 100, advancing
 
-    def made(self) -> None:
-        postpone(self.scope, self._patience)
-
-
-def postpone(scope: trio.CancelScope, seconds: float) -> None:
-    if scope.deadline - trio.current_time() < 0.99 * seconds:  # moving it for each delta is slow
-        scope.relative_deadline = seconds
+    def failure(self) -> StreamFailed:
+        """Why the scope has expired."""
+        endpoint = self._endpoint
+        standstill = trio.current_time() - self._advanced_at
+        return (
+            endpoint.no_progress()
+            if standstill >= 0.99 * endpoint.progress_timeout
+            else endpoint.silent()
+        )
 
 
 class HttpLink:
@@ -65,9 +78,9 @@ class HttpLink:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._timeouts = httpx.Timeout(
-            endpoint.idle_timeout, connect=endpoint.connect_timeout
-        ).as_dict()
+        self._timeouts = {"connect": endpoint.connect_timeout, "pool": endpoint.idle_timeout}
+        self._network = Network()
+        self._headers = dict(endpoint.headers.items())
         self._transport: httpx.AsyncHTTPTransport | None = None
         self._opened: httpcore.AsyncNetworkStream | None = None
         self._unread: httpx.Response | None = None
@@ -77,11 +90,14 @@ class HttpLink:
     ) -> None:
         """Feed the response to `reader`. Raises a `ModelError`, or what `reader` raised."""
         endpoint = self._endpoint
-        progress, reading = Progress(endpoint.progress_timeout), False
+        progress, reading = Progress(endpoint), False
         with endpoint.redacting():
             try:
                 with progress.scope:
-                    response = self._unread = await self._send(body, headers, subpath)
+                    response = self._unread = await self._send(
+                        _Upload(body, progress), headers, subpath
+                    )
+                    progress.heard(0, advancing=False)
                     if not response.is_success:
                         raise await _refusal(response)
                     reader.start(response.headers)
@@ -94,12 +110,12 @@ class HttpLink:
                 if not reading:
                     await self.aclose()
         if progress.scope.cancelled_caught and not reader.done:
-            raise endpoint.no_progress()
+            raise progress.failure()
 
     async def aclose(self) -> None:
         """Close the socket at once. A later request opens a new one."""
-        # The pool loses track of a connection that is cancelled while it is being set up.
-        transport, opened, self._transport, self._opened = self._transport, self._opened, None, None
+        transport, opened = self._transport, self._opened or self._network.latest
+        self._transport = self._opened = self._network.latest = None
         client, response, self._unread = self._endpoint.client, self._unread, None
         with trio.move_on_after(0.002, shield=True):  # closing a socket waits for no peer
             async with AsyncExitStack() as closing:
@@ -112,9 +128,11 @@ class HttpLink:
                 if response is not None:
                     closing.push_async_callback(response.aclose)
 
-    async def _send(self, body: bytes, headers: Mapping[str, str], subpath: str) -> httpx.Response:
+    async def _send(
+        self, body: "_Upload", headers: Mapping[str, str], subpath: str
+    ) -> httpx.Response:
         endpoint, client = self._endpoint, self._endpoint.client
-        reused = True
+        reused, line = True, self._network.latest
 
         async def trace(event: str, info: dict[str, Any]) -> None:  # noqa: ASYNC124 - awaited
             nonlocal reused
@@ -128,15 +146,16 @@ class HttpLink:
         request = httpx.Request(
             "POST",
             endpoint.url.copy_with(path=endpoint.url.path + subpath) if subpath else endpoint.url,
-            headers=endpoint.headers if client is None else {**client.headers, **endpoint.headers},
-            stream=_Upload(body),
-            extensions={"timeout": self._timeouts, "trace": trace},
+            headers={**self._headers, **headers, "content-length": str(body.size)},
+            stream=body,
+            extensions={"timeout": self._timeouts, **({"trace": trace} if client else {})},
         )
-        request.headers.update({**headers, "content-length": str(len(body))})
+        for name, value in client.headers.items() if client else ():
+            request.headers.setdefault(name, value)
         try:
             return await self._hand_over(request)
         except (httpx.NetworkError, httpx.RemoteProtocolError):
-            if not reused:
+            if not (reused if client else line and line is self._network.latest):
                 raise
         # The server closed the idle connection just as it was taken up: not worth a backoff.
         return await self._hand_over(request)
@@ -153,6 +172,7 @@ class HttpLink:
                 limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
                 proxy=endpoint.proxy,
             )
+            self._transport._pool._network_backend = self._network  # httpx has no option for it
         return await self._transport.handle_async_request(request)
 
     def _translate(self, error: httpx.RequestError) -> ModelError:
@@ -161,8 +181,6 @@ class HttpLink:
             return endpoint.no_connection()
         if isinstance(error, httpx.PoolTimeout):
             return StreamFailed(f"The client's pool was full for {endpoint.idle_timeout:g} s.")
-        if isinstance(error, httpx.TimeoutException):
-            return endpoint.silent()
         if isinstance(error, httpx.ConnectError):
             return endpoint.cannot_connect(error)
         cause = str(root_cause(error)).rstrip(".")
@@ -171,13 +189,11 @@ class HttpLink:
 
 async def _read(response: httpx.Response, reader: Reader, progress: Progress) -> None:
     def take(chunk: bytes) -> None:
-        progress.count(chunk)
-        if not reader.feed(chunk):
-            return
-        if reader.done:
+        advancing = reader.feed(chunk)
+        if not reader.done:
+            progress.heard(len(chunk), advancing=advancing)
+        elif advancing:
             progress.scope.relative_deadline = DRAIN_SECONDS
-        else:
-            progress.made()
 
     await _each_chunk(response, take)
 
@@ -220,8 +236,10 @@ class _Upload(httpx.AsyncByteStream):
     It is no generator, since httpcore would drop one unclosed when cancelled.
     """
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, progress: Progress) -> None:
+        self.size = len(body)
         self._body = body
+        self._progress = progress
         self._sent = 0
 
     def __aiter__(self) -> AsyncIterator[bytes]:
@@ -233,4 +251,5 @@ class _Upload(httpx.AsyncByteStream):
         if not chunk:
             raise StopAsyncIteration
         self._sent += len(chunk)
+        self._progress.heard(0, advancing=False)
         return chunk

@@ -6,13 +6,13 @@ from contextlib import suppress
 import attrs
 import trio
 
-from ..protocol.errors import ModelError, StreamFailed
+from ..protocol.errors import AgentError, ModelError, StreamFailed
 from ..protocol.items import AgentMessage, Item, Reasoning
 from .base import Completed, ItemDone, ModelEvent, OnEvent, Prompt
 from .decoding import Decoded, Json
 from .encoding import given
 from .endpoint import Endpoint
-from .http import Progress, postpone
+from .http import Progress
 from .readers import REASONING_INCLUDED, TurnState
 from .responses_events import ResponseDecoder, headers_in
 from .responses_request import RequestEncoder, item_to_wire
@@ -120,22 +120,19 @@ class ResponsesSocket:
         return await self._encoder.whole(options, fields, prompt)
 
     async def _send_and_read(self, request: bytes, frames: "_Frames") -> None:
-        endpoint, socket = self._endpoint, self._socket
-        progress = Progress(endpoint.progress_timeout)
-        with progress.scope, trio.move_on_after(endpoint.idle_timeout) as idle:
+        socket, progress = self._socket, Progress(self._endpoint)
+        with progress.scope:
             try:
+                progress.heard(0, advancing=False)
                 await socket.send(request)
                 while not frames.completed:
                     data = await socket.receive()
-                    postpone(idle, endpoint.idle_timeout)
-                    progress.count(data)
-                    if frames.feed(data):
-                        progress.made()
+                    progress.heard(len(data), advancing=frames.feed(data))
             except StreamFailed:
                 frames.found_the_socket_stale |= not (socket.is_open or frames.begun)
                 raise
             return
-        raise endpoint.silent() if idle.cancelled_caught else endpoint.no_progress()
+        raise progress.failure()
 
 
 class _Frames(ResponseDecoder):
@@ -186,6 +183,6 @@ def _is_sent_back(item: Item) -> bool:
 
 async def _discard(socket: Socket, scope: trio.CancelScope) -> None:
     """Between responses. Unread frames would pile up, and keep pings from being answered."""
-    with scope, suppress(ModelError):
+    with scope, suppress(AgentError):
         while True:
             await socket.receive()

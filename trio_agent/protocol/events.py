@@ -69,6 +69,9 @@ class TurnStarted(_OfTurn):
     kind: str = "regular"
     model: str = attrs.field(converter=well_formed)
     cwd: str | None = attrs.field(default=None, converter=attrs.converters.optional(well_formed))
+    provider: str | None = attrs.field(
+        default=None, converter=attrs.converters.optional(well_formed)
+    )
 
 
 @attrs.frozen(kw_only=True)

@@ -171,6 +171,8 @@ class Director:
         return self.replace(task, turn_id)
 
     def replace(self, task: SessionTask, turn_id: str) -> LiveTurn:
+        if len(self._turns) >= (limit := self._services.limits.pending_inputs):
+            raise LimitReached(f"{limit} turns are waiting to end (Limits.pending_inputs).")
         self._stop_all("replaced")
         return self._enqueue(task, turn_id, self._services.limits)
 
@@ -195,6 +197,7 @@ class Director:
         self._start_for_mail()
 
     def turn_ended(self, result: TurnResult) -> None:
+        self._turns = tuple(each for each in self._turns if each.result is None)
         self.agent.turn_ended(result)
         self._start_for_mail()
 
@@ -262,7 +265,7 @@ class Director:
             else None,
         )
         turn = LiveTurn(task, context, services, form)
-        self._turns = (*(each for each in self._turns if each.result is None), turn)
+        self._turns = (*self._turns, turn)
         return turn
 
     def _steer(self, submission: Submission, op: UserInput) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -12,7 +12,7 @@ import trio
 from nurseries import Broadcast, TaskSlot, open_lone_nursery
 
 from ..history import History, closing_records
-from ..models import Model, Prompt
+from ..models import Model, Prompt, settle_provider
 from ..models.realtime import Realtime
 from ..protocol.events import Event, ShutdownComplete, WarningCode, WarningEvent, merge_deltas
 from ..protocol.facts import ModelFacts, facts_of
@@ -48,6 +48,13 @@ class _Bus(Broadcast[Event]):
 
     def publish(self, value: Event) -> None:
         self._pass_up(value)
+
+
+async def _try_to(prewarm: Callable[[Prompt], Awaitable[None]], prompt: Prompt) -> None:
+    try:
+        await prewarm(prompt)
+    except Exception:  # the first turn meets the same failure, and reports it
+        logger.info("The prewarm failed", exc_info=True)
 
 
 @attrs.define(kw_only=True)
@@ -98,6 +105,7 @@ class Host:
         try:
             async with AsyncExitStack() as stack:
                 services = await self._open_services(stack, nursery)
+                self._stay_with_the_provider(services.history)
                 voice = Voice(self.realtime, nursery, bus.publish)
                 director = Director(services, self.settings, self.constraints, self.agent, voice)
                 reactor = self._reactor = Reactor(director, bus.publish, services.tell_of)
@@ -115,7 +123,9 @@ class Host:
                     if (
                         prewarm := getattr(services.connection, "prewarm", None)
                     ) and not director.active:
-                        helpers.start_soon(prewarm, self._first_prompt(services), name="prewarm")
+                        helpers.start_soon(
+                            _try_to, prewarm, self._first_prompt(services), name="prewarm"
+                        )
                     task_status.started(Session(services, director, reactor))
                     await director.closing.wait()
                     await self._wind_down(services)
@@ -169,6 +179,14 @@ class Host:
             return self.resume, *await resume_thread(self.store, self.resume, chars)
         thread_id = self.agent.thread_id or str(uuid.uuid4())
         return thread_id, await self.store.create(thread_id), History(output_chars=chars)
+
+    def _stay_with_the_provider(self, history: History) -> None:
+        """A resumed thread goes to another server only if the caller names that one."""
+        turn, known = history.latest_turn, getattr(self.model, "providers", {})
+        if turn and turn.provider and known and self.settings.provider is None:
+            last = Settings(provider=turn.provider, model=turn.model)
+            self.settings = settle_provider(self.model, self.settings.updated(last))
+            self.constraints.check(self.settings)
 
     def _first_prompt(self, services: Services) -> Prompt:
         facts = services.facts_of(self.settings.model)

@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from nurseries import Broadcast, Job, open_lone_nursery
-from nurseries.slot import UNWIND
+from nurseries.slot import UNWIND, UNWIND_PASSES
 
 from ..history import HOUSEKEEPING, TURN_ABORTED
 from ..protocol.errors import AgentError, SessionClosed, TaskCrashed, explain
@@ -51,6 +51,7 @@ class LiveTurn:
     ) -> None:
         self.id = context.turn_id
         self.task = task
+        self.settings = context.settings
         self.events = Broadcast[Event](limit=context.limits.unread_events, merge=merge_deltas)
         self.settled = False
         """The outcome is decided, and the turn takes no more input."""
@@ -104,6 +105,7 @@ class LiveTurn:
                 turn_id=self.id,
                 kind=self.task.kind,
                 model=self._context.settings.model or "",
+                provider=self._context.settings.provider,
                 cwd=str(bench.workspace.path) if bench else None,
             )
             services.record(started)
@@ -151,13 +153,14 @@ class LiveTurn:
             ending = self._wind_up(job)
             self._tell_extensions(partial(_report_ending, self._context, ending))
         self._services.record(ending)
-        stored = False
-        with (
-            trio.move_on_after(limits.store_wait),
-            job.token.move_on_after_stop(limits.grace + ABORT_OVERRUN),
-        ):
-            stored = await writer.flush()
-        if not stored and (problem := writer.problem):  # or it is about mail that came since
+        ours = writer.added  # mail may come meanwhile
+        with job.token.move_on_after_stop(limits.grace + ABORT_OVERRUN) as waiting:
+            waiting.deadline = min(waiting.deadline, trio.current_time() + limits.store_wait)
+            await writer.flush()
+        for _ in range(UNWIND_PASSES if waiting.cancelled_caught else 0):
+            if writer.written < ours:  # on a busy loop, the time was up before the writer's turn
+                await trio.lowlevel.checkpoint()
+        if writer.written < ours and (problem := writer.problem):
             with job.fence.lifted():
                 self._transcript.warn(
                     f"The store is failing, so this turn is not stored yet: {problem}. "

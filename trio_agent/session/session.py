@@ -39,6 +39,7 @@ from .services import Services
 class ActiveTurn(NamedTuple):
     id: str
     kind: str
+    settings: Settings
 
 
 class Session:
@@ -77,7 +78,11 @@ class Session:
     def active_turn(self) -> ActiveTurn | None:
         """The turn that is running, unless it is ending."""
         turn = self._director.active
-        return None if turn is None or turn.settled else ActiveTurn(turn.id, turn.task.kind)
+        return (
+            None
+            if turn is None or turn.settled
+            else ActiveTurn(turn.id, turn.task.kind, turn.settings)
+        )
 
     @property
     def mcp_servers(self) -> tuple[McpStatus, ...]:

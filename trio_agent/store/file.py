@@ -26,7 +26,9 @@ from .names import write_name
 
 T = TypeVar("T")
 
-BYTES_PER_SLICE = 128 * 2**10
+BYTES_PER_SLICE = 32 * 2**10
+SYNCS_AT_ONCE = 4
+_SYNCING = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("syncing", default=None)
 
 
 def home_folder() -> Path:
@@ -222,7 +224,7 @@ class _FileLog:
         await self._append(lambda: jsonl.encode(records), sync)
 
     async def sync(self) -> None:
-        await _in_thread(partial(self._with_descriptor, self._sync))
+        await _in_thread(partial(self._with_descriptor, self._sync), _syncing())
 
     async def aclose(self) -> None:
         self.close()
@@ -297,8 +299,15 @@ def make_private_folder(folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
-async def _in_thread(action: Callable[[], T]) -> T:
+def _syncing() -> trio.CapacityLimiter:
+    """Or a thousand turns that end together would start a thousand threads."""
+    if (limiter := _SYNCING.get()) is None:
+        _SYNCING.set(limiter := trio.CapacityLimiter(SYNCS_AT_ONCE))
+    return limiter
+
+
+async def _in_thread(action: Callable[[], T], limiter: trio.CapacityLimiter | None = None) -> T:
     # A limiter of its own: the default one may be full of the host program's work.
     return await trio.to_thread.run_sync(
-        action, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+        action, abandon_on_cancel=True, limiter=limiter or trio.CapacityLimiter(1)
     )

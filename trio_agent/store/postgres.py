@@ -11,7 +11,7 @@ import orjson
 import trio
 
 from ..protocol.codec import record_from_json, to_json
-from ..protocol.errors import StoreError, ThreadBusy, ThreadNotFound, ThreadUnreadable, explain
+from ..protocol.errors import StoreError, ThreadBusy, ThreadNotFound, ThreadUnreadable
 from ..protocol.events import TurnStarted
 from ..protocol.items import UserMessage
 from ..protocol.records import Record

@@ -85,17 +85,16 @@ class Response:
             self.needs_follow_up = True
             self._start_call(item)
             return
-        draft = self._draft(item, item.id)
-        self._drafts = {key: other for key, other in self._drafts.items() if other is not draft}
-        self._transcript.finish(draft, item)
+        self._transcript.finish(self._drafts.pop(self._key_of(item, item.id)), item)
 
     def _draft(self, like: Streamed, item_id: str) -> Draft:
+        return self._drafts.get((type(like), item_id)) or self._drafts[self._key_of(like, item_id)]
+
+    def _key_of(self, like: Streamed, item_id: str) -> tuple[type, str]:
         """The open item that the server means, even if it skipped `added` or changed the id."""
-        kind = type(like)
-        draft = self._drafts.get((kind, item_id))
-        if draft is None:
-            of_kind = (each for each in reversed(self._drafts.values()) if type(each.item) is kind)
-            draft = next(of_kind, None)
-        if draft is None:
-            draft = self._drafts[kind, item_id] = self._transcript.begin(like)
-        return draft
+        key = type(like), item_id
+        if key not in self._drafts:
+            key = next((each for each in reversed(self._drafts) if each[0] is key[0]), key)
+        if key not in self._drafts:
+            self._drafts[key] = self._transcript.begin(like)
+        return key

@@ -85,7 +85,7 @@ class Transcript:
         """False after a final answer, which leaves mail to the next turn."""
         self._step_has_calls = False
         self._record = record
-        self._drafts: list[Draft] = []
+        self._drafts: dict[Draft, None] = {}
         self._calls: dict[str, tuple[ToolCall, Callable[[], str]]] = {}
         self._held: dict[str, ToolResult] = {}
         self._requests: dict[str, str] = {}
@@ -120,7 +120,7 @@ class Transcript:
             draft = Draft(AgentMessage(id=new_id("msg"), text="", phase=item.phase))
         else:
             draft = Draft(Reasoning(id=new_id("rs")))
-        self._drafts.append(draft)
+        self._drafts[draft] = None
         self._note_output()
         self.emit(ItemStarted(turn_id=self.turn_id, item=draft.item))
         return draft
@@ -137,7 +137,7 @@ class Transcript:
         """Complete a draft as `item`. What was streamed stands in for whatever that lacks."""
         if draft not in self._drafts:
             return
-        self._drafts.remove(draft)
+        del self._drafts[draft]
         self._show(draft, draft.citations.flush())
         whole = draft.so_far()
         if isinstance(whole, AgentMessage):
@@ -151,7 +151,7 @@ class Transcript:
 
     def cut_drafts(self) -> bool:
         """Complete the open drafts as far as they got. Return whether that cut a message."""
-        drafts, self._drafts = self._drafts, []
+        drafts, self._drafts = self._drafts, {}
         items = [draft.so_far() for draft in drafts]
         for draft, item in zip(drafts, items, strict=True):
             self._show(draft, draft.citations.flush())
