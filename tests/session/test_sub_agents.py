@@ -9,6 +9,7 @@ from workbench import needs_bubblewrap, runs
 
 from trio_agent import (
     Constraints,
+    Extension,
     FileStore,
     Hook,
     InterAgentCommunication,
@@ -190,6 +191,76 @@ async def test_a_wait_ends_at_its_timeout_or_at_a_steer(autojump_clock):
 
 
 DEEP = {"/root": [spawns("a"), WAIT], "/root/a": [spawns("b"), WAIT]}
+
+
+async def test_a_wait_ends_once_the_last_agent_at_work_has_mailed_somebody_else(autojump_clock):
+    model = tree_model(
+        {
+            "/root": [spawns("a"), WAIT, WAIT],
+            "/root/a": [spawns("b")],
+            "/root/a/b": [pauses(5) + says("Late.")],
+        }
+    )
+    async with open_tree(model) as session:
+        assert (await session.run("Go")).ending.duration == pytest.approx(5, abs=0.1)
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+async def test_a_task_that_goes_through_a_closed_agent_runs_or_can_be_stopped(
+    interrupted, autojump_clock
+):
+    model = tree_model(DEEP | {"/root": [spawns("a"), WAIT, calls("close_agent", target="a")]})
+    async with open_tree(model) as session:
+        await session.run("Go")
+        await trio.sleep(1)
+        await session.submit(
+            InterAgentCommunication("More", author="me", recipient="a/b", trigger_turn=True)
+        )
+        if interrupted:
+            await session.interrupt_tree("a/b")
+        await trio.sleep(1)
+
+        assert list(statuses(session).values()) == ["idle", "idle" if interrupted else "completed"]
+
+
+class Modes(Extension):
+    for_sub_agents = True
+
+    def __init__(self):
+        self.of_children = []
+
+    def turn_started(self, turn):
+        if turn.parent_thread_id:
+            self.of_children.append(turn.settings.sandbox_mode)
+
+
+FULL, READ_ONLY = Settings(sandbox_mode="danger-full-access"), Settings(sandbox_mode="read-only")
+
+
+async def test_rights_that_are_meant_for_the_next_turn_reach_no_child_of_this_one(autojump_clock):
+    model, modes = tree_model({"/root": [pauses(2) + spawns("a"), WAIT]}), Modes()
+    async with open_tree(model, extensions=[modes], settings=READ_ONLY) as session:
+        turn = await session.start_turn("Go")
+        await session.submit(ThreadSettings(FULL))
+        await turn.result()
+
+    assert modes.of_children == ["read-only"]
+
+
+async def test_mail_is_not_acted_on_with_rights_that_its_sender_has_lost(autojump_clock):
+    task = calls("send_message", target="a", message="Delete it")
+    model = tree_model(
+        {"/root": [spawns("a"), "Sent.", task], "/root/a": [calls("nap", seconds=9)]}
+    )
+    modes = Modes()
+    async with open_tree(model, extensions=[modes], settings=FULL) as session:
+        await session.run("Go")
+        await trio.sleep(1)
+        await session.run("Careful now", settings=READ_ONLY)
+        await trio.sleep(1)
+
+    assert modes.of_children == ["danger-full-access", "read-only"]
+    assert "Delete it" in user_texts(requests_of(model, "/root/a")[-1])[-1]
 
 
 @pytest.mark.parametrize("who", ["callback", "op", "nobody"])

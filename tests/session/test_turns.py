@@ -1,10 +1,13 @@
 """A turn that runs to its end."""
 
+from contextlib import asynccontextmanager
+
 import pytest
 import trio
 from helpers import add, nap, of_type, open_in_memory, outline, outputs, until, waiting
 
 from trio_agent import (
+    Compact,
     InvalidInput,
     InvalidOutput,
     Lagged,
@@ -309,3 +312,23 @@ async def test_without_a_workspace_the_model_can_run_no_command():
 def test_a_limit_that_cannot_work_is_refused(limit):
     with pytest.raises((TypeError, ValueError), match=next(iter(limit))):
         Limits(**limit)
+
+
+async def test_a_prewarm_that_fails_harms_no_turn():
+    class Cold(ScriptedModel):
+        @asynccontextmanager
+        async def connect(self):
+            async with super().connect() as connection:
+                connection.prewarm = lambda prompt: trio.to_thread.run_sync(int, "not a number")
+                yield connection
+
+    async with open_in_memory(Cold(pauses(0.02) + says("Warm."))) as session:
+        assert (await session.run("Go")).text == "Warm."
+
+
+async def test_turns_that_replace_each_other_cannot_pile_up():
+    async with open_in_memory(ScriptedModel(), limits=Limits(pending_inputs=2)) as session:
+        session.submit_now(Compact())
+        session.submit_now(Compact())
+        with pytest.raises(LimitReached, match="2 turns"):
+            session.submit_now(Compact())

@@ -26,7 +26,7 @@ class SubAgents:
     """A call that would start one more turn fails at once, so nothing ever waits for a place."""
     max_open: int = attrs.field(default=128, validator=COUNT)
     max_tasks: int = attrs.field(default=1000, validator=COUNT)
-    """How many tasks the agents may give each other between two inputs of the user."""
+    """How many tasks the agents may give each other until the user starts another turn."""
 
 
 @attrs.frozen(kw_only=True)

@@ -36,6 +36,8 @@ class UserMessage:
     """A hook blocked it, or was interrupted before it could pass it. The model never sees it."""
     from_hook: bool = False
     """It is the prompt of the Stop hooks."""
+    spoken: str | None = attrs.field(default=None, converter=attrs.converters.optional(well_formed))
+    """Set if a voice model wrote `text`: what the user said, which alone has their authority."""
 
 
 @attrs.frozen(kw_only=True)

@@ -82,6 +82,10 @@ class UserInput:
     """Whether the server must hold the answer to the schema, which allows no optional field."""
     expected_turn_id: str | None = attrs.field(default=None, kw_only=True)
     """Steer this turn or be refused; never start one."""
+    spoken: str | None = attrs.field(
+        default=None, kw_only=True, validator=optional(instance_of(str))
+    )
+    """Set if a voice model wrote `text`: what the user said."""
 
 
 @attrs.frozen

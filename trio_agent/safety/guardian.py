@@ -62,8 +62,9 @@ def review_prompt(request: ApprovalRequest, history: Sequence[Item], settings: S
     for item in reversed(history):
         by_the_user = isinstance(item, UserMessage) and not (item.withheld or item.from_hook)
         if isinstance(item, UserMessage) and by_the_user and user_chars_left > 0:
-            entries.append({"from": "user", "text": shorten(item.text, user_chars_left)})
-            user_chars_left -= len(item.text)
+            said = item.text if item.spoken is None else item.spoken
+            entries.append({"from": "user", "text": shorten(said, user_chars_left)})
+            user_chars_left -= len(said)
         elif others_left and (entry := _entry(item)):
             entries.append({"from": entry[0], "text": shorten(entry[1], ITEM_CHARS)})
             others_left -= 1

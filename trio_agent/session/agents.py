@@ -41,6 +41,7 @@ class Tree:
     tasks_given: int = 0
     askers: dict[str, "Agent"] = attrs.Factory(dict)
     """Who waits for the answer to each open request."""
+    waiters: list["Agent"] = attrs.Factory(list)
 
 
 @attrs.define(eq=False)
@@ -86,7 +87,6 @@ class Agent:
         self.seat: Seat | None = None
         self.first_records: list[Record] | None = None
         """What its thread begins with, until that exists."""
-        self.waits_for_mail = 0
         self._origin = origin
         self._backlog: list[Delivery] = []
         self._gone: trio.Event | None = None
@@ -108,9 +108,15 @@ class Agent:
 
     @property
     def settings(self) -> Settings:
-        """The root's as they are now, so that a sub-agent never has more permissions."""
+        """Those of the nearest turn above it, or else the root's, so that it has no more rights."""
         assert self.root.seat is not None
-        settings = self.root.seat.director.settings.updated(self.choices)
+        given, above = self.root.seat.director.settings, self.parent
+        turn = None
+        while above is not None and turn is None:
+            turn, above = above.seat.director.active if above.seat else None, above.parent
+        if turn is not None:
+            given = attrs.evolve(turn.settings, instructions=given.instructions)
+        settings = given.updated(self.choices)
         role = f"You are the sub-agent {self.path}. Your final message goes to your parent agent."
         return attrs.evolve(
             settings, instructions=f"{settings.instructions or ''}\n\n{role}".strip()
@@ -134,6 +140,25 @@ class Agent:
                 return agent
         raise _unknown(path)
 
+    @property
+    def has_news(self) -> bool:
+        if self.seat is None:
+            return False
+        turn = self.seat.director.active
+        return len(self.seat.services.mailbox) > 0 or bool(turn and turn.parts.inbox.pending)
+
+    @property
+    def is_alone(self) -> bool:
+        """No mail can come: every other agent is idle, or waits for some too."""
+        others = (each for each in self.root.family() if each is not self and each.takes_a_place)
+        return all(each in self.tree.waiters and not each.has_news for each in others)
+
+    def wake_a_waiter(self) -> None:
+        """After a turn's end, in case no agent is left at work. The deepest has the first go."""
+        waiter = max(self.tree.waiters, key=lambda each: each.path.count("/"), default=None)
+        if waiter is not None and waiter.seat is not None:
+            waiter.seat.services.mailbox.wake()
+
     def asker_of(self, request_id: str) -> "Director | None":
         """The session of another agent that waits for the answer to this request."""
         asker = self.tree.askers.get(request_id, self)
@@ -146,14 +171,14 @@ class Agent:
             self.first_records = None
         for path, origin in seat.services.history.agents.items():
             self.children.setdefault(path, Agent(self.tree, self, origin))
-        if self.parent is not None:
-            self._set_status("starting" if self.takes_a_place else "idle")
         backlog, self._backlog = self._backlog, []
         for delivery in backlog:
             try:
                 self.post(delivery, admitted=True)
             except AgentError as error:
                 self._bounce(delivery, error)
+        if self.parent is not None and not self.takes_a_place:
+            self._set_status("idle")
         if self._unwanted:
             self.close()
 
@@ -177,9 +202,10 @@ class Agent:
     def interrupt(self) -> list["LiveTurn"]:
         """Stop it and all below it. Their mail waits for a later turn."""
         turns: list[LiveTurn] = []
-        for agent in self.family():
+        for agent in self.root.family():  # its mail may wait for an agent above it to open
             for delivery in agent._backlog:
-                delivery.trigger_turn = False
+                delivery.trigger_turn &= not is_below(f"{delivery.mail.recipient}/", self.path)
+        for agent in self.family():
             if agent.seat is not None:
                 turns += agent.seat.director.stop_for_now()
         return turns
@@ -208,7 +234,7 @@ class Agent:
             self._tell_the_parent("failure", f"It failed: {result.error}")
         elif result.status == "completed":
             self._tell_the_parent("final_answer", result.text or "It ended with no message.")
-        elif self.is_open:
+        elif self.is_open and getattr(result.ending, "reason", None) != "replaced":
             self._tell_the_parent("failure", f"It was interrupted. {result.text}".strip())
 
     def pass_up(self, event: Event) -> None:

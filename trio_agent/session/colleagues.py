@@ -63,18 +63,12 @@ class Colleagues:
 
     async def wait_for_mail(self) -> bool:
         me = self._agent
-        others = (each for each in me.root.family() if each is not me and each.takes_a_place)
-        if not _has_news(me) and all(
-            each.waits_for_mail and not _has_news(each) for each in others
-        ):
-            await trio.lowlevel.checkpoint()
-            return False
-        me.waits_for_mail += 1
+        me.tree.waiters.append(me)
         try:
-            await self._seat.services.mailbox.wait_until(lambda: _has_news(me))
+            await self._seat.services.mailbox.wait_until(lambda: me.has_news or me.is_alone)
         finally:
-            me.waits_for_mail -= 1
-        return True
+            me.tree.waiters.remove(me)
+        return me.has_news
 
     async def interrupt(self, target: str) -> None:
         await wait_for_endings(self._below(target).interrupt())
@@ -98,7 +92,7 @@ class Colleagues:
         me, tree = self._agent, self._agent.tree
         if as_task and tree.tasks_given >= tree.limits.max_tasks:
             raise LimitReached(
-                f"The agents have given out {tree.tasks_given} tasks since the user last spoke "
+                f"The agents have given out {tree.tasks_given} tasks since the user began a turn "
                 "(SubAgents.max_tasks)."
             )
         text = self._seat.director.usable(text)
@@ -123,13 +117,6 @@ async def _arrival(delivery: Delivery) -> None:
         await delivery.done.wait()
     if delivery.error is not None:
         raise delivery.error
-
-
-def _has_news(agent: Agent) -> bool:
-    if agent.seat is None:
-        return False
-    turn = agent.seat.director.active
-    return len(agent.seat.services.mailbox) > 0 or (turn is not None and turn.parts.inbox.pending)
 
 
 def _is_conversation(item: Item) -> bool:

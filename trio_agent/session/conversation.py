@@ -20,6 +20,7 @@ from ..protocol.events import (
     RealtimeClosed,
     RealtimeEvent,
     RealtimeHandoff,
+    RealtimeSpeechStarted,
     RealtimeTranscript,
     WarningEvent,
 )
@@ -31,10 +32,15 @@ from .lifecycle import LiveTurn
 if TYPE_CHECKING:
     from ..models.socket import Socket
 
+HandOff = Callable[[str, str], LiveTurn]
+"""Steers or starts a turn. It takes the input, and the user's own words."""
+
 UNSENT_AUDIO_FRAMES = 256
 UNSENT_FRAMES = 1024
 """Of any other kind. Past it, typed text is refused."""
 TRANSCRIPT_ENTRIES = 50
+HAND_OFFS_IN_A_ROW = 20
+"""With no word from the user."""
 PASSED_ON_CHARS = 8000
 """Of a transcript on its way to a turn, and of a turn's message on its way back."""
 
@@ -48,7 +54,7 @@ class Conversation:
         start: RealtimeConversationStart,
         submission_id: str,
         publish: Emit,
-        steer_or_start: Callable[[str], LiveTurn],
+        steer_or_start: HandOff,
     ) -> None:
         self.closed = False
         self._realtime = realtime
@@ -61,7 +67,8 @@ class Conversation:
         self._unsent_audio = 0
         self._dropping = False
         self._news = trio.lowlevel.ParkingLot()
-        self._transcript: deque[str] = deque(maxlen=TRANSCRIPT_ENTRIES)
+        self._transcript: deque[tuple[str, str]] = deque(maxlen=TRANSCRIPT_ENTRIES)
+        self._hand_offs = 0
         self._following: LiveTurn | None = None
 
     def hear(self, data: bytes) -> None:
@@ -76,7 +83,8 @@ class Conversation:
     def read(self, text: str) -> None:
         if len(self._unsent) - self._unsent_audio >= UNSENT_FRAMES:
             raise LimitReached("The realtime server is not taking what it is sent.")
-        self._transcript.append(f"user: {text}")
+        self._transcript.append(("user", text))
+        self._hand_offs = 0
         self._dialogue.say(f"[USER] {text}")
         self._dialogue.ask_for_a_response()
 
@@ -124,7 +132,9 @@ class Conversation:
         if self.closed:
             return
         if isinstance(event, RealtimeTranscript) and event.final:
-            self._transcript.append(f"{event.role}: {event.text}")
+            self._transcript.append((event.role, event.text))
+        elif isinstance(event, RealtimeSpeechStarted):
+            self._hand_offs = 0
         elif isinstance(event, WarningEvent):
             event = attrs.evolve(event, message=self._realtime.redacted(event.message))
         self._publish(attrs.evolve(event, submission_id=self._submission_id))
@@ -132,11 +142,19 @@ class Conversation:
     def _hand_off(self, call_id: str, request: str) -> None:
         if self.closed:
             return None
-        said = shorten("\n".join(self._transcript), PASSED_ON_CHARS)
+        self._hand_offs += 1
+        if self._hand_offs > HAND_OFFS_IN_A_ROW:
+            limit = (
+                f"The voice model made {HAND_OFFS_IN_A_ROW} hand-offs with no word from the user."
+            )
+            return self.close("failed", LimitReached(limit))
+        said = shorten("\n".join(map(": ".join, self._transcript)), PASSED_ON_CHARS)
+        by_the_user = "\n".join(text for role, text in self._transcript if role == "user")
         try:
             turn = self._steer_or_start(
                 f"<realtime_delegation>\n<input>{request}</input>\n"
-                f"<transcript_delta>{said}</transcript_delta>\n</realtime_delegation>"
+                f"<transcript_delta>{said}</transcript_delta>\n</realtime_delegation>",
+                shorten(by_the_user, PASSED_ON_CHARS),
             )
         except AgentError as error:
             return self._finish_call(call_id, f"The agent cannot take this now. {error}")
@@ -173,9 +191,7 @@ class Voice:
     _publish: Emit
     _current: Conversation | None = attrs.field(default=None, init=False)
 
-    def start(
-        self, op: RealtimeConversationStart, submission_id: str, hand_off: Callable[[str], LiveTurn]
-    ) -> None:
+    def start(self, op: RealtimeConversationStart, submission_id: str, hand_off: HandOff) -> None:
         if self._realtime is None:
             raise InvalidInput("This session has no realtime model. Open it with realtime=.")
         self.close("replaced")

@@ -53,6 +53,10 @@ from .services import Services
 TaskOp = Compact | Review | RunUserShellCommand | ThreadRollback
 
 
+def _rights(settings: Settings) -> object:
+    return settings.sandbox_mode, settings.approval_policy, settings.approvals_reviewer
+
+
 class Director:
     """Holds the thread's settings, and decides which turn an op is for.
 
@@ -147,7 +151,8 @@ class Director:
         task = RegularTask(self._services.toolbox.bench)
         turn = self._enqueue(task, submission.id, limits, form, submission.trace)
         turn.parts.inbox.put(*message)
-        self.agent.tree.tasks_given = 0
+        if self.agent.parent is None and op.spoken != "":  # it is the user's doing
+            self.agent.tree.tasks_given = 0
         return turn
 
     def start_other(self, turn_id: str, op: TaskOp) -> LiveTurn:
@@ -193,6 +198,13 @@ class Director:
         mailbox, limit = self._services.mailbox, self._services.limits.pending_inputs
         if not admitted and len(mailbox) >= limit:
             raise LimitReached(f"{limit} messages are waiting already (Limits.pending_inputs).")
+        if (
+            self.agent.parent
+            and (turn := self._unsettled())
+            and _rights(turn.settings) != _rights(self.agent.settings)
+        ):
+            turn.stop("replaced")  # or the mail would be acted on with rights that are gone
+            trigger_turn = True
         mailbox.put(mail, trigger_turn=trigger_turn)
         self._start_for_mail()
 
@@ -200,13 +212,12 @@ class Director:
         self._turns = tuple(each for each in self._turns if each.result is None)
         self.agent.turn_ended(result)
         self._start_for_mail()
+        self.agent.wake_a_waiter()
 
     def _start_for_mail(self) -> None:
         services = self._services
         idle = self.active is None and not self.closing.is_set()
         if idle and (mail_id := services.mailbox.take_request()):
-            if self.agent.parent is not None:
-                self.settings = self.agent.settings
             self._enqueue(RegularTask(services.toolbox.bench), mail_id, services.limits)
 
     def _refresh(self, op: RefreshConfig) -> None:
@@ -215,8 +226,8 @@ class Director:
             if agent.seat is not None and agent.is_open:
                 agent.seat.services.toolbox.reload_rules()
 
-    def _steer_or_start(self, text: str) -> LiveTurn:
-        self.handle(Submission(op=UserInput(text)))
+    def _steer_or_start(self, text: str, spoken: str) -> LiveTurn:
+        self.handle(Submission(op=UserInput(text, spoken=spoken)))
         return self._turns[-1]
 
     def _post(self, mail_id: str, op: InterAgentCommunication) -> None:
@@ -247,6 +258,8 @@ class Director:
         trace: TraceContext | None = None,
     ) -> LiveTurn:
         """The slot holds the new turn until those before it have ended."""
+        if self.agent.parent is not None:
+            self.settings = self.agent.settings
         services, settings = self._services, self.settings
         facts, store = services.facts_of(settings.model), services.store
         context = TurnContext(
@@ -298,6 +311,7 @@ class Director:
             id=submission.id,
             text=self.usable(op.text),
             client_id=submission.client_message_id,
+            spoken=op.spoken,
             images=tuple(image for image in op.images if isinstance(image, Image)),
         )
         problems = (image.problem for image in op.images if isinstance(image, BrokenImage))
