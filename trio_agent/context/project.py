@@ -1,6 +1,7 @@
 """A session's view of its project, taken anew for each turn."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 
 import attrs
@@ -49,9 +50,9 @@ class ProjectContext:
         options, folders = self._options, _folders(self._cwd, self._options)
         reader = Reader(self._reader)
         # Nobody asked for these reads, so credentials stay hidden even under full access.
-        sandbox = permissions
-        if permissions.mode == "danger-full-access":
-            sandbox = attrs.evolve(permissions, mode="read-only")
+        sandbox = (
+            _confined(permissions) if permissions.mode == "danger-full-access" else permissions
+        )
         skills, readable_roots = find_skills(reader, folders, options, sandbox)
         mentionable = Mentionable(self._cwd, skills, options.plugins)
         notices = (
@@ -74,6 +75,11 @@ class ProjectContext:
         if untold := new[_MAX_WARNINGS:]:
             new[_MAX_WARNINGS:] = [f"{len(untold)} more files of context have problems."]
         return tuple(map(well_formed, new))
+
+
+@lru_cache(maxsize=64)
+def _confined(permissions: Permissions) -> Permissions:
+    return attrs.evolve(permissions, mode="read-only")
 
 
 def list_skills(cwd: Path, options: ContextOptions) -> tuple[list[tuple[Skill, bool]], list[str]]:

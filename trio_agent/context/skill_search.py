@@ -50,14 +50,14 @@ def find_skills(
 
 
 def _roots(folders: Sequence[Path], options: ContextOptions, sandbox: Permissions) -> list[_Root]:
-    users = list(options.skill_roots)
+    users = list(map(str, options.skill_roots))
     if options.home:
-        users += [options.home / "skills", Path.home() / ".agents/skills"]
-    named = set(map(str, users))  # The user's home may be a folder of the project too.
+        users += [f"{options.home}/skills", os.path.expanduser("~/.agents/skills")]  # noqa: PTH111
+    named = set(users)  # The user's home may be a folder of the project too.
     projects = (f"{folder}/{name}" for folder in reversed(folders) for name in _PROJECT_ROOTS)
     return [
         *(_Root(folder, sandbox) for folder in projects if folder not in named),
-        *(_Root(str(real_path(folder))) for folder in users),
+        *(_Root(str(real_path(folder))) for folder in users if os.path.lexists(folder)),
         *(
             _Root(str(folder), plugin.root, f"{plugin.name}:")
             for plugin in options.plugins

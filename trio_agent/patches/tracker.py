@@ -24,7 +24,7 @@ class DiffTracker:
     """Follows the files below `root`. It holds only memory between calls."""
 
     def __init__(self, root: Path, spawner: Spawner, permissions: Permissions) -> None:
-        self._root = real_path(root)
+        self._root = root if root == permissions.root else real_path(root)
         self._spawner = spawner
         self._permissions = permissions
         self._baseline: Baseline | None = None

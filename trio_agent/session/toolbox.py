@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
-import trio
 
+from nurseries import QuickCalls
 from nurseries.processes import Spawner, open_spawner
 
 from ..context import ContextOptions, ProjectContext, Snapshot, offered
@@ -49,6 +49,7 @@ class Toolbox:
         self.hub: McpHub | None = root.hub if root else None
         self._equipment = equipment
         self._warn = warn
+        self._reads = QuickCalls()
         self._own_hooks: HookRunner | None = None
         self._hooks_of_sub_agents: HookRunner | None = None
         self.project: ProjectContext | None = None
@@ -126,9 +127,7 @@ class Toolbox:
         if self.project is None or self.bench is None:
             return None
         permissions = self.bench.permissions(turn.settings, turn.turn_id)
-        snapshot = await trio.to_thread.run_sync(
-            self.project.read, permissions, turn.settings, abandon_on_cancel=True
-        )
+        snapshot = await self._reads.run(partial(self.project.read, permissions, turn.settings))
         self.bench.readable_roots = snapshot.readable_roots
         return snapshot
 
