@@ -31,6 +31,7 @@ async def test_the_threads_of_sub_agents_are_listed_only_on_request(store):
     assert {each.id for each in await store.list(limit=2)} == {"first", "last"}
     assert await store.list(offset=2) == []
     assert len(await store.list(subagents=True)) == 3
+    assert await store.thread_info("child") in await store.list(subagents=True)
 
 
 class Minimal:

@@ -1,7 +1,7 @@
 """Where threads are kept."""
 
 from .base import Store, ThreadLog, read_all
-from .catalog import ThreadCatalog, ThreadEditor, ThreadInfo
+from .catalog import ThreadCatalog, ThreadEditor, ThreadFinder, ThreadInfo
 from .file import FileStore, home_folder
 from .memory import MemoryStore
 from .postgres import PostgresStore
@@ -15,6 +15,7 @@ __all__ = [
     "StoreWriter",
     "ThreadCatalog",
     "ThreadEditor",
+    "ThreadFinder",
     "ThreadInfo",
     "ThreadLog",
     "home_folder",

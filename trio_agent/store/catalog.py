@@ -62,6 +62,14 @@ class ThreadEditor(Protocol):
         """Remove a thread for good, archived or not. Raises `ThreadNotFound` or `ThreadBusy`."""
 
 
+@runtime_checkable
+class ThreadFinder(Protocol):
+    """Spares a search through `ThreadCatalog.list`."""
+
+    async def thread_info(self, thread_id: str) -> ThreadInfo:
+        """Describe any thread, even an archived one or a sub-agent's. Raises `ThreadNotFound`."""
+
+
 def clean_name(name: str | None) -> str | None:
     """A name as it is kept: on one line, and None if blank."""
     line = " ".join(well_formed(name or "").replace("\0", " ").split())

@@ -21,7 +21,7 @@ from ..protocol.records import Record
 from . import jsonl
 from .base import ThreadLog, busy_error, check_thread_id, read_all
 from .catalog import ThreadInfo, archived_error, clean_name, page
-from .listing import SUFFIX, list_folder
+from .listing import SUFFIX, describe, list_folder
 from .names import write_name
 
 T = TypeVar("T")
@@ -115,6 +115,14 @@ class FileStore:
     async def delete(self, thread_id: str) -> None:
         with self._translating(thread_id):
             await _in_thread(lambda: self._delete(thread_id))
+
+    async def thread_info(self, thread_id: str) -> ThreadInfo:
+        def look() -> ThreadInfo:
+            with self._open_wherever(thread_id) as file:
+                return describe(Path(file.name), self._names, os.fstat(file.fileno()).st_mtime)
+
+        with self._translating(thread_id):
+            return await _in_thread(look)
 
     async def list(
         self, *, limit: int = 50, offset: int = 0, archived: bool = False, subagents: bool = False

@@ -33,7 +33,7 @@ def list_folder(folder: Path, names: Path, wanted: slice, subagents: bool) -> li
         return []
     shown = (each for each in newest if subagents or not _is_subagent(folder / each[1]))
     chosen = islice(shown, wanted.start, wanted.stop)
-    return [_describe(folder / name, names, updated_at) for updated_at, name in chosen]
+    return [describe(folder / name, names, updated_at) for updated_at, name in chosen]
 
 
 def _is_subagent(path: Path) -> bool:
@@ -59,7 +59,7 @@ def _activity(folder: Path) -> Iterator[tuple[float, str]]:
         os.close(descriptor)
 
 
-def _describe(path: Path, names: Path, updated_at: float) -> ThreadInfo:
+def describe(path: Path, names: Path, updated_at: float) -> ThreadInfo:
     """A damaged file is listed with what can be made out, so that it can be found and archived."""
     first: dict[str, dict[str, Any]] = {"thread": {}, "turn_started": {}, "user_message": {}}
     with suppress(OSError), path.open("rb", buffering=_BUFFER_BYTES) as file:

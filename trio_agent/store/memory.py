@@ -65,6 +65,9 @@ class MemoryStore:
         (await self._find(thread_id)).check_closed()
         del self._threads[thread_id]
 
+    async def thread_info(self, thread_id: str) -> ThreadInfo:
+        return (await self._find(thread_id)).describe()
+
     async def list(
         self, *, limit: int = 50, offset: int = 0, archived: bool = False, subagents: bool = False
     ) -> list[ThreadInfo]:

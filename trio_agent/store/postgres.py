@@ -5,7 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 import trio
@@ -101,6 +101,10 @@ class PostgresStore:
     async def delete(self, thread_id: str) -> None:
         await self._change(sql.DELETE, thread_id, unless_busy=True)
 
+    async def thread_info(self, thread_id: str) -> ThreadInfo:
+        check_thread_id(thread_id)
+        return _info(await self._pool.run(partial(_row_of, sql.DESCRIBE, thread_id)))
+
     async def list(
         self, *, limit: int = 50, offset: int = 0, archived: bool = False, subagents: bool = False
     ) -> list[ThreadInfo]:
@@ -109,10 +113,7 @@ class PostgresStore:
         rows = await self._pool.run(
             lambda connection: connection.execute(sql.LIST, wanted).fetchall()
         )
-        return [
-            ThreadInfo(id, created, updated, _from_json(text) or "", _from_json(cwd), name)
-            for id, created, updated, text, cwd, name in rows
-        ]
+        return [*map(_info, rows)]
 
     async def _change(
         self, statement: str, thread_id: str, *, unless_busy: bool = False, name: str | None = None
@@ -240,9 +241,18 @@ class _PostgresLog:
 
 
 def _find(connection: "Connection", statement: str, thread_id: str) -> _Row:
+    return _Row(*_row_of(statement, thread_id, connection))
+
+
+def _row_of(statement: str, thread_id: str, connection: "Connection") -> Sequence[Any]:
     if (row := connection.execute(statement, [thread_id]).fetchone()) is None:
         raise ThreadNotFound(f"There is no thread {thread_id} in this database.")
-    return _Row(*row)
+    return tuple(row)
+
+
+def _info(row: Sequence[Any]) -> ThreadInfo:
+    thread_id, created, updated, text, cwd, name = row
+    return ThreadInfo(thread_id, created, updated, _from_json(text) or "", _from_json(cwd), name)
 
 
 def _check_free(connection: "Connection", row: _Row, thread_id: str) -> None:

@@ -103,10 +103,13 @@ WHERE bytes_before < %(bytes)s
 ORDER BY position
 """
 
-LIST = """
+_DESCRIBE = """
 SELECT id, extract(epoch FROM created_at)::float8, extract(epoch FROM updated_at)::float8,
     preview, first_cwd, name
 FROM trio_agent_threads
+"""
+DESCRIBE = _DESCRIBE + "WHERE id = %s"
+LIST = f"""{_DESCRIBE}
 WHERE archived = %(archived)s AND (%(subagents)s OR NOT is_subagent)
 ORDER BY updated_at DESC, key DESC
 LIMIT %(limit)s OFFSET %(offset)s

@@ -19,7 +19,7 @@ from .. import (
     load_history,
     open_session,
 )
-from ..store import ThreadCatalog, ThreadEditor, ThreadInfo, read_all
+from ..store import ThreadCatalog, ThreadEditor, ThreadFinder, ThreadInfo, read_all
 from .replies import calls, fails, thinks
 from .scripted import ScriptedModel
 
@@ -174,6 +174,20 @@ async def a_deleted_thread_is_gone(store: Store) -> None:
     _expect(await read_all(store, thread_id), [], "a new thread with the same id")
 
 
+async def a_thread_is_found_by_its_id(store: Store) -> None:
+    if not isinstance(store, ThreadFinder):
+        return
+    found = await store.thread_info(thread_id := await _add(store, _message("Found")))
+    _expect((found.id, found.preview), (thread_id, "Found"), "the thread's info")
+    if isinstance(store, ThreadCatalog):
+        await store.archive(thread_id)
+        listed = await _listed(store, thread_id, archived=True)
+        _expect(await store.thread_info(thread_id), listed, "an archived thread's info")
+    for unknown in (_new_id(), "../up", "nul \0"):
+        with _refused(ThreadNotFound, f"looking up {unknown!r}"):
+            await store.thread_info(unknown)
+
+
 STORE_CHECKS: tuple[Callable[[Store], Awaitable[None]], ...] = (
     records_come_back_whole_and_in_order,
     a_resumed_thread_is_replayed_and_goes_on,
@@ -187,14 +201,15 @@ STORE_CHECKS: tuple[Callable[[Store], Awaitable[None]], ...] = (
     an_archived_thread_is_read_but_not_resumed,
     a_name_shows_in_the_list,
     a_deleted_thread_is_gone,
+    a_thread_is_found_by_its_id,
 )
 
 
 async def check_store(store: Store) -> None:
     """Run all of `STORE_CHECKS`, and raise at the first that fails.
 
-    They leave threads behind, so use a scratch store. Those of `ThreadCatalog` and
-    `ThreadEditor` apply only to a store that has these methods.
+    They leave threads behind, so use a scratch store. Those of `ThreadCatalog`,
+    `ThreadEditor` and `ThreadFinder` apply only to a store that has these methods.
     """
     for check in STORE_CHECKS:
         try:
