@@ -54,7 +54,7 @@ async def test_each_provider_gets_the_thread_with_only_its_own_reasoning_even_af
         await session.run("2", settings=TO_B)
         await session.run("3", settings=TO_A)
     async with open_in_memory(Providers({"b": b, "a": a}), store=store, resume=session.id) as again:
-        await again.run("4")
+        await again.run("4", settings=TO_B)
 
     assert [(each["model"], sealed(each)) for each in a.requests] == [("big", []), ("big", ["A"])]
     assert [(each["model"], sealed(each)) for each in b.requests] == [
@@ -130,6 +130,34 @@ async def test_the_last_provider_compacts_for_one_with_a_smaller_window():
         await session.run("Second", settings=Settings(provider="b", model="tiny"))
 
     assert [each["model"] for each in a.requests + b.requests] == ["huge", "huge", "tiny"]
+
+
+async def test_a_resumed_thread_is_not_sent_ahead_to_the_default_provider():
+    store, private = MemoryStore(), scripted("small", then="Fine.")
+    async with serve(ScriptedModel()) as public:
+        warming = Responses("big", websocket=True, base_url=public.base_url)
+        async with open_in_memory(Providers({"b": private}), store=store) as first:
+            await first.run("Secret", settings=Settings(provider="b", model="tiny"))
+        model = Providers({"a": warming, "b": private})
+        async with open_in_memory(model, store=store, resume=first.id) as again:
+            await again.run("More")
+
+    assert (public.frames, public.request_heads) == ([], [])
+    assert [each["model"] for each in private.requests] == ["tiny", "tiny"]
+
+
+async def test_a_provider_that_only_shares_the_models_name_is_not_asked_to_compact():
+    a = scripted("m", then="Never.")
+    b = scripted("m", "One.", says("Two.") + uses(input_tokens=1900), "Summary.", "Three.")
+    model, facts = Providers({"a": a, "b": b}), {"m": ModelFacts(context_window=2000)}
+    options = {"store": MemoryStore(), "settings": TO_B, "model_facts": facts}
+    async with open_in_memory(model, **options) as first:
+        await first.run("First " * 50)
+        await first.run("Secret")
+    async with open_in_memory(model, resume=first.id, **options) as again:
+        assert (await again.run("More")).text == "Three."
+
+    assert not a.requests
 
 
 async def test_an_unknown_provider_is_named_and_a_missing_key_matters_only_when_used():

@@ -1,8 +1,11 @@
 """Responses over WebSocket, on real sockets."""
 
+import ast
 import subprocess
 import sys
 from contextlib import asynccontextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
 
 import orjson
 import pytest
@@ -53,6 +56,24 @@ async def events_of(session, text="Go", **options):
 def answers(server):
     """Without the prewarming."""
     return [frame for frame in server.frames if frame.get("generate") is not False]
+
+
+async def test_a_frame_has_only_what_the_sdk_sends():
+    # Read, not imported: the SDK takes a second to load.
+    package = Path(find_spec("openai").origin).parent
+    source = (package / "types/responses/responses_client_event_param.py").read_text()
+    [create] = [x for x in ast.parse(source).body if getattr(x, "name", "") == "ResponseCreate"]
+    fields = {each.target.id for each in create.body if isinstance(each, ast.AnnAssign)}
+    assert "`stream` is implicit over WebSocket and should not be sent" in ast.get_docstring(create)
+    settings = Settings(instructions="Be brief.", reasoning_effort="low")
+    async with serve(ScriptedModel(ADD, "{}")) as server:
+        model = Responses("m", base_url=server.base_url, websocket=True)
+        async with open_in_memory(model, settings=settings) as session:
+            await session.run("Go", output_schema={"type": "object"})
+
+    sent, of_codex = set().union(*server.frames), {"generate", "client_metadata"}
+    assert {"previous_response_id", "reasoning", "text", "tools"} <= sent
+    assert sent - of_codex <= fields - {"stream", "background"}
 
 
 def prompt_of(*texts):

@@ -45,13 +45,13 @@ class RequestEncoder:
 
     async def encode(self, prompt: Prompt, *, for_compact_endpoint: bool = False) -> bytes:
         if not for_compact_endpoint:
-            return await self.whole(self.options(prompt), {}, prompt)
+            return await self.whole(self.options(prompt), {"stream": True}, prompt)
         options = options_to_wire(prompt)
         kept = {key: options[key] for key in _COMPACT_OPTIONS if key in options}
         return await self.whole(orjson.dumps(kept), {}, prompt)
 
     def options(self, prompt: Prompt) -> bytes:
-        """Everything but the input, as a JSON object."""
+        """What HTTP and the WebSocket both send beside the input, as a JSON object."""
         options = options_to_wire(prompt)
         if prompt.settings.model not in self.plain_models:
             options["include"] = ["reasoning.encrypted_content"]
@@ -89,7 +89,6 @@ def options_to_wire(prompt: Prompt) -> Json:
     settings = prompt.settings
     body: Json = {
         "model": settings.model,
-        "stream": True,
         "store": False,
         "prompt_cache_key": prompt.thread_id,
     }

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 
 import attrs
 
@@ -66,6 +66,19 @@ class Fallback:
                 connection = await stack.enter_async_context(model.connect())
                 lanes.append(_Lane(model, connection, Origin("fallback", str(place), not place)))
             yield _InOrder(lanes)
+
+
+class Named:
+    """A model as the only provider, so that `Settings.provider` can name it and turns record it."""
+
+    def __init__(self, provider: str, model: Model) -> None:
+        self.providers = {provider: model}
+        self.name, self.retry = model.name, model.retry
+        self.compaction: CompactionStrategy = getattr(model, "compaction", "local")
+        self._model = model
+
+    def connect(self) -> AbstractAsyncContextManager[Connection]:
+        return self._model.connect()
 
 
 def settle_provider(model: Model, settings: Settings) -> Settings:
@@ -187,7 +200,8 @@ class _ByProvider(_Switch):
     def __init__(self, lanes: Mapping[str, _Lane], default: str) -> None:
         self._lanes = lanes
         self._default = default
-        self._served_by = {lane.model.name: lane for lane in reversed([*lanes.values()])}
+        self._last_asked: tuple[_Lane, str | None] | None = None
+        """With the model's name. A name alone cannot tell who had the thread: two may share it."""
 
     def _choose(self, prompt: Prompt) -> tuple[_Lane, Prompt]:
         name = self._default if prompt.settings.provider is None else prompt.settings.provider
@@ -197,7 +211,7 @@ class _ByProvider(_Switch):
 
     async def stream(self, prompt: Prompt, on_event: OnEvent) -> None:
         lane, addressed = self._choose(prompt)
-        self._served_by[addressed.settings.model or ""] = lane
+        self._last_asked = lane, addressed.settings.model
         await lane.request("stream", addressed, on_event)
 
     def compaction_for(self, prompt: Prompt) -> CompactionStrategy:
@@ -209,7 +223,8 @@ class _ByProvider(_Switch):
             return None  # the request reports it, once the input is recorded
         lane, prompt = self._choose(prompt)
         await lane.readable(prompt)
-        author = last = self._served_by.get(last_model or "")
+        asked = self._last_asked
+        author = last = asked[0] if asked and asked[1] == last_model else None
         if (summary := lane.view.foreign_summary) is not None:
             author = next(
                 (each for each in self._lanes.values() if each.origin.made(summary)), None
