@@ -4,6 +4,8 @@ import pytest
 from commands import trio_agent
 from workbench import needs_bubblewrap
 
+from trio_agent.cli.config import ConfigError
+from trio_agent.cli.config_files import load_config
 from trio_agent.testing import calls
 
 CONFIG = """\
@@ -151,3 +153,14 @@ async def test_the_sandbox_and_the_environment_follow_the_config(
 
     assert (tmp_path / "extra" / "made").read_text() == "[9]\n"
     assert not (tmp_path / "outside").exists()
+
+
+@pytest.mark.parametrize(
+    "line", ["a." * 1000 + "a=1", "a=" + "[" * 2000 + "]" * 2000], ids=["key", "value"]
+)
+def test_what_is_nested_too_deep_is_a_config_error(line, home, tmp_path):
+    with pytest.raises(ConfigError, match="nested over 64"):
+        load_config([line], {}, tmp_path)
+    (home / "config.toml").write_text(line)
+    with pytest.raises(ConfigError, match=r"config\.toml"):
+        load_config([], {}, tmp_path)

@@ -174,14 +174,18 @@ async def pipes():
 
 
 @asynccontextmanager
-async def in_process(model, folder, **options):
+async def connected_to(opening):
     """At the end, the client must have seen the close of all that it saw open."""
     async with pipes() as (peer, transport), open_lone_nursery() as nursery:
-        async with open_plain_server(model, folder, **options) as server:
+        async with opening as server:
             nursery.start_soon(server.connect(transport).read, server.handle)
             yield await peer.initialize()
         await peer.read_to_the_end()
     check_balance(peer.seen)
+
+
+def in_process(model, folder, **options):
+    return connected_to(open_plain_server(model, folder, **options))
 
 
 @asynccontextmanager

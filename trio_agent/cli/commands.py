@@ -114,7 +114,7 @@ def _run(options: dict[str, Any], earlier: Earlier | None = None) -> Run:
     takes_colour = os.isatty(STDERR) and not os.environ.get("NO_COLOR")
     return Run(
         config=_config(source),
-        folder=source.folder,
+        source=source,
         as_json=options["as_json"],
         ephemeral=options["ephemeral"],
         coloured=takes_colour if options["color"] == "auto" else options["color"] == "always",

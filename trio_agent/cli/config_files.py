@@ -19,6 +19,7 @@ from .config_keys import check_nothing_unsafe_is_ignored, drop_unknown
 Table = dict[str, Any]
 
 PROJECT_FOLDER = ".trio-agent"
+MAX_DEPTH = 64
 _BUILT_IN = frozenset({"openai", LOCAL})
 _ON_THIS_MACHINE = {
     "ollama": {"base_url": "http://localhost:11434/v1"},
@@ -100,6 +101,12 @@ def client_table(keys: Mapping[str, Any]) -> Table:
     return table
 
 
+def keys_named(overrides: Iterable[str], flags: Table, profile: str | None) -> set[str]:
+    """Those that the command line chooses, as against the user's defaults."""
+    layer = {} if profile is None else _read(_profile_file(home_folder(), profile))
+    return set(_merged(layer, *map(_override, overrides), flags))
+
+
 def with_provider(config: Config, name: str) -> Config:
     """As if `model_provider` named one of the spare ones."""
     try:
@@ -111,7 +118,7 @@ def with_provider(config: Config, name: str) -> Config:
 
 def _read(path: Path) -> Table:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return _shallow(tomllib.loads(path.read_text("utf-8-sig")), str(path))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError, RecursionError) as error:
@@ -213,18 +220,37 @@ def _override(override: str) -> Table:
         value = tomllib.loads(f"value={text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text.strip()
+    except RecursionError as error:
+        raise _too_deep(f"The value of {key[:100]}") from error
     return _nested(key, value)
 
 
 def _nested(key: str, value: object) -> Table:
+    source = f"The config key {key[:100]}"
+    if key.count(".") >= MAX_DEPTH:  # before the parser, whose cost is the square of that
+        raise _too_deep(source)
     try:
         change = tomllib.loads(f"{key}=0")  # so that a key is spelt as in the file
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         change = {}
-    if not change:
-        raise ConfigError(f"A config is set as key=value, and {key!r} is not a key.")
     innermost = change
-    while isinstance(inner := next(iter(innermost.values())), dict):
+    while isinstance(inner := next(iter(innermost.values()), None), dict):
         innermost = inner
+    if inner != 0:
+        raise ConfigError(f"A config is set as key=value, and {key[:100]!r} is not a key.")
     innermost[next(iter(innermost))] = value
-    return change
+    return _shallow(change, source)
+
+
+def _shallow(table: Table, source: str) -> Table:
+    """Whatever copies, merges or checks a table does so by recursion."""
+    level: list[Any] = [table]
+    for _ in range(MAX_DEPTH):
+        inside = (x for each in level for x in (each.values() if isinstance(each, dict) else each))
+        if not (level := [x for x in inside if isinstance(x, dict | list)]):
+            return table
+    raise _too_deep(source)
+
+
+def _too_deep(source: str) -> ConfigError:
+    return ConfigError(f"{source} is nested over {MAX_DEPTH} levels deep.")

@@ -30,9 +30,10 @@ from .models import open_model
 from .prompt import read_prompt
 from .sessions import session_options
 from .setup import limits_for
+from .source import ConfigSource
 from .telemetry import open_telemetry
 from .text_view import TextView
-from .threads import find_thread
+from .threads import find_thread, latest_turn
 
 
 @attrs.frozen(kw_only=True)
@@ -48,7 +49,7 @@ class Earlier:
 @attrs.frozen(kw_only=True)
 class Run:
     config: Config
-    folder: Path
+    source: ConfigSource
     as_json: bool
     ephemeral: bool
     coloured: bool
@@ -83,7 +84,7 @@ async def review(console: Console, *, run: Run, target: ReviewTarget) -> int:
 
 
 async def _only_fork(console: Console, run: Run) -> int:
-    _, thread_id = await _thread_for(console, run)
+    _, thread_id = await _thread_for(run, await _find_earlier(console, run))
     assert thread_id is not None
     if run.as_json:
         JsonView(console).begin(thread_id, Usage)
@@ -94,8 +95,11 @@ async def _only_fork(console: Console, run: Run) -> int:
 
 async def _one_turn(console: Console, run: Run, start: Start) -> int:
     console.coloured = run.coloured
+    if (earlier_id := await _find_earlier(console, run)) is not None:
+        source = run.source.going_on_from(await latest_turn(FileStore(), earlier_id))
+        run = attrs.evolve(run, config=source.load()[0])
     options = _session_options(console, run)
-    options["store"], options["resume"] = await _thread_for(console, run)
+    options["store"], options["resume"] = await _thread_for(run, earlier_id)
     # A script that reads stdout gets the last message alone, and only if the turn completed.
     for_a_script = not os.isatty(STDOUT)
     view = (
@@ -128,31 +132,32 @@ async def _one_turn(console: Console, run: Run, start: Start) -> int:
     return 0
 
 
-async def _thread_for(console: Console, run: Run) -> tuple[Store, str | None]:
-    """The store, and the thread in it to resume."""
-    store = MemoryStore() if run.ephemeral else FileStore()
+async def _find_earlier(console: Console, run: Run) -> str | None:
     if (earlier := run.earlier) is None:
-        return store, None
-    stored = FileStore()
+        return None
     try:
-        thread_id = await find_thread(
-            stored, earlier.wanted, None if earlier.anywhere else run.folder
-        )
+        folder = None if earlier.anywhere else run.source.folder
+        return await find_thread(FileStore(), earlier.wanted, folder)
     except ThreadNotFound:
         if earlier.fork:
             raise
         console.line("warning: There is no thread to resume, so a new one starts.", fg="yellow")
-        return store, None
-    if earlier.fork or run.ephemeral:
-        thread_id = await fork_thread(stored, thread_id, into=store)
-    return store, thread_id
+        return None
+
+
+async def _thread_for(run: Run, earlier_id: str | None) -> tuple[Store, str | None]:
+    """The store, and the thread in it to resume."""
+    store = MemoryStore() if run.ephemeral else FileStore()
+    if run.earlier and earlier_id is not None and (run.earlier.fork or run.ephemeral):
+        return store, await fork_thread(FileStore(), earlier_id, into=store)
+    return store, earlier_id
 
 
 def _session_options(console: Console, run: Run) -> dict[str, Any]:
     def warn(message: str) -> None:
         console.line(f"warning: {message}", fg="yellow")
 
-    options = session_options(run.config, run.folder, warn, attended=False)
+    options = session_options(run.config, run.source.folder, warn, attended=False)
     without_diff = attrs.evolve(options["workspace"], turn_diff=False)  # no view has it
     return options | {"workspace": without_diff}
 

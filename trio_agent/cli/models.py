@@ -10,6 +10,7 @@ import attrs
 
 from .. import AuthenticationFailed, Model, ModelFacts, Realtime, Responses, RetryPolicy
 from ..models import Chat, Fallback, Providers
+from ..models.routing import Named
 from ..models.served import ServerOptions
 from ..protocol.facts import facts_of
 from ..store import home_folder
@@ -34,12 +35,13 @@ async def open_model(config: Config) -> AsyncIterator[tuple[Model, Facts]]:
 
     name = config.model or local.DEFAULT_MODEL
     async with local.open_local_server(name, cache=home_folder() / "local") as server:
-        yield _with_fallback(server.client(), config), {server.model: _facts(config, server.facts)}
+        model = Named(LOCAL, _with_fallback(server.client(), config))
+        yield model, {server.model: _facts(config, server.facts)}
 
 
 def remote_model(config: Config) -> Model:
     model = _served(config, config.model or DEFAULT_MODEL, config.model_provider)
-    return _with_fallback(model, config)
+    return Named(config.model_provider, _with_fallback(model, config))
 
 
 def with_spare_providers(model: Model, config: Config) -> Model:

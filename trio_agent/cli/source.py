@@ -7,9 +7,10 @@ from pathlib import Path
 
 import attrs
 
+from .. import TurnStarted
 from ..store import home_folder
-from .config import Config, ConfigError
-from .config_files import Table, load_config
+from .config import LOCAL, Config, ConfigError
+from .config_files import Table, keys_named, load_config
 
 
 @attrs.frozen(kw_only=True)
@@ -43,6 +44,26 @@ class ConfigSource:
             use_rules=not self.ignore_rules,
         )
         return config.for_local_model(self.flags.get("model")) if self.local else config, warnings
+
+    def going_on_from(self, turn: TurnStarted | None) -> "ConfigSource":
+        """A stored thread stays with its provider, unless the command line names one."""
+        if turn is None or turn.provider is None or self.local:
+            return self
+        named = keys_named(self.overrides, self.flags, self.profile)
+        if "model_provider" in named or self.load()[0].model_provider == turn.provider:
+            return self
+        keys = {"model_provider": turn.provider}
+        if "model" not in named:  # a local model's stored name does not lead to its file
+            keys["model"] = "" if turn.provider == LOCAL else turn.model
+        source = attrs.evolve(self, flags=self.flags | keys)
+        try:
+            source.load()
+        except ConfigError as error:
+            raise ConfigError(
+                f"The thread last used the provider {turn.provider!r}. To move it, give "
+                f"-c model_provider=NAME. {error.message}"
+            ) from error
+        return source
 
     def trusting(self) -> "ConfigSource":
         """With the folder trusted for this run."""

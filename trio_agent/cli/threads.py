@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .. import FileStore, ThreadInfo, ThreadNotFound
+from .. import FileStore, Record, ThreadInfo, ThreadNotFound, TurnStarted
 from ..store.base import THREAD_ID
 
 PAGE = 200
@@ -33,6 +33,18 @@ async def find_thread(store: FileStore, wanted: str | None, folder: Path | None)
         return wanted
     named = await recent_threads(store, None, limit=1, name=wanted)
     return named[0].id if named else wanted  # the store then says what is wrong with it
+
+
+async def latest_turn(store: FileStore, thread_id: str) -> TurnStarted | None:
+    latest = None
+
+    def take(record: Record) -> None:
+        nonlocal latest
+        if isinstance(record, TurnStarted):
+            latest = record
+
+    await store.replay(thread_id, take)
+    return latest
 
 
 def no_threads(folder: Path | None) -> ThreadNotFound:

@@ -1,5 +1,6 @@
 """The server: its clients, and the way from a message to its method."""
 
+import itertools
 import logging
 import sys
 from collections import defaultdict, deque
@@ -62,6 +63,7 @@ class AppServer:
         self._requests: trio.Nursery | None = None
         self._lanes: dict[str, deque[_Request]] = {}
         self._at_work = defaultdict[str, trio.Semaphore](partial(trio.Semaphore, MAX_AT_WORK))
+        self._arrivals = itertools.count(1)
         self._closing = trio.Event()
 
     def connect(self, transport: Transport) -> Client:
@@ -100,11 +102,12 @@ class AppServer:
         if self._requests is None or self._closing.is_set():
             raise RpcError("The server is closing.", INTERNAL_ERROR)
         method = _method_for(client, name)
-        call = Call(params, client, self._threads, self._announce, _trace_of(message))
+        trace, arrival = _trace_of(message), next(self._arrivals)
+        call = Call(params, client, self._threads, self._announce, trace, arrival)
         method.check(call)
         request = _Request(request_id, method, call)
         lane_id = optional(params, "threadId") if method.in_order else None
-        if not (method.waits or lane_id in self._lanes):
+        if not (method.waits(call) or lane_id in self._lanes):
             with _answering(request):
                 _reply(request, method.handler(call))
             return

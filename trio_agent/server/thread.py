@@ -67,6 +67,8 @@ class LoadedThread:
         self.forked_from: str | None = None
         self.outdated = False
         """Its MCP servers in the config have changed."""
+        self.last_interrupt = 0
+        """The arrival of the latest request that stopped a turn."""
         self.last_event_at = trio.current_time()
         self._tools = tools
         self._on_closed = on_closed

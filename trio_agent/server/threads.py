@@ -2,24 +2,27 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
+import attrs
 import trio
 
 from .. import Settings, Store, ThreadCatalog, ThreadInfo, Tool
-from ..store.catalog import ThreadEditor
+from ..store.catalog import ThreadEditor, ThreadFinder
 from .audience import Audience
 from .client import Client
 from .rpc import Json, RpcError
 from .setup import Choices, Prepare, ThreadSetup
 from .thread import EphemeralStore, LoadedThread, Outfit
-from .wire.stored import StoredThread
+from .wire.stored import StoredThread, StoredTurn
 
 MAX_LOADED = 10_000
 IDLE_SECONDS = 300
 """How long a thread that nobody follows stays loaded, for its client to come back."""
 SWEEP_SECONDS = 60
+MAX_LISTS_KEPT = 8
 
 
 class Library(Store, ThreadCatalog, ThreadEditor, Protocol):
@@ -38,6 +41,8 @@ class Threads:
         self.store = store
         self.cwd = cwd
         self.loaded: dict[str, LoadedThread] = {}
+        self.being_paged: dict[tuple[str | None, ...], list[Json]] = {}
+        """Lists with pages still to come, oldest first. A key starts with the thread's id."""
         self._nursery = nursery
         self._prepare = prepare
         self._announce = announce
@@ -67,7 +72,10 @@ class Threads:
     async def outfit_for(self, choices: Choices, changes: Settings) -> Outfit:
         def make() -> Outfit:
             setup = self._prepare(choices)
-            return Outfit(choices, setup, setup.make_models(), setup.settings.updated(changes))
+            kept = choices
+            if (provider := setup.settings.provider) is not None:  # whatever the default becomes
+                kept = attrs.evolve(choices, config={**choices.config, "model_provider": provider})
+            return Outfit(kept, setup, setup.make_models(), setup.settings.updated(changes))
 
         return await trio.to_thread.run_sync(make, abandon_on_cancel=True)
 
@@ -101,10 +109,27 @@ class Threads:
         await self.store_of(thread_id).replay(thread_id, stored.take)
         return stored
 
+    def watching(self, thread_id: str) -> AbstractContextManager[list[StoredTurn]]:
+        """The turns that run during the block, of which a read of the store may miss a part."""
+        if (thread := self.loaded.get(thread_id)) is not None:
+            return thread.feed.own.watching()
+        root = self.root_of(thread_id)
+        return root.feed.children[thread_id].watching() if root else nullcontext([])
+
+    def keep_for_paging(self, key: tuple[str | None, ...], entries: list[Json]) -> None:
+        self.being_paged[key] = entries
+        if len(self.being_paged) > MAX_LISTS_KEPT:
+            del self.being_paged[next(iter(self.being_paged))]
+
+    def forget_pages(self, thread_id: str) -> None:
+        self.being_paged = {key: x for key, x in self.being_paged.items() if key[0] != thread_id}
+
     async def info_of(self, thread_id: str) -> ThreadInfo:
         if thread_id in self.loaded:
             return self.loaded[thread_id].info
         store = self.store_of(thread_id)
+        if isinstance(store, ThreadFinder):
+            return await store.thread_info(thread_id)
         assert isinstance(store, ThreadCatalog)
         for archived in (False, True):
             found = await listed(store, archived, lambda each: each.id == thread_id, enough=1)
@@ -125,6 +150,7 @@ class Threads:
     async def unload_idle_forever(self) -> None:
         while True:
             await trio.sleep(SWEEP_SECONDS)
+            self.being_paged.clear()
             since = trio.current_time() - IDLE_SECONDS
             for thread in self.loaded.values():
                 if not (thread.audience.clients or thread.is_busy or thread.last_event_at > since):
@@ -143,6 +169,7 @@ class Threads:
         self._open.discard(thread)
         if self.loaded.get(thread.id) is thread:
             del self.loaded[thread.id]
+            self.forget_pages(thread.id)
             status = {"threadId": thread.id, "status": {"type": "notLoaded"}}
             thread.audience.tell([("thread/status/changed", status)])
             self._announce("thread/closed", {"threadId": thread.id})

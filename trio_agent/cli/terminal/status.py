@@ -15,7 +15,8 @@ def home_relative(folder: str) -> str:
 
 
 def model_of(settings: Settings) -> str:
-    name = "/".join(filter(None, (settings.provider, settings.model)))
+    provider = None if settings.provider == "openai" else settings.provider
+    name = "/".join(filter(None, (provider, settings.model)))
     return f"{name} {settings.reasoning_effort or ''}".strip()
 
 

@@ -27,6 +27,8 @@ class Call:
     announce: Callable[[str, Json], None]
     """Sends a notification to every client."""
     trace: TraceContext | None
+    arrival: int
+    """Its place among all requests to the server."""
     follow_ups: list[Callable[[], None]] = attrs.Factory(list)
 
     @property
@@ -54,7 +56,8 @@ class Method:
     experimental: bool
     in_order: bool
     """It changes its thread, so it waits for that thread's earlier requests."""
-    waits: bool
+    waits: Callable[[Call], bool]
+    """Whether the handler gives an awaitable for this call."""
 
     def check(self, call: Call) -> None:
         refuse_others(call.params, self.parameters, self.name)
@@ -66,12 +69,18 @@ class Method:
 
 class Table(dict[str, Method]):
     def method(
-        self, name: str, *parameters: str, experimental: bool = False, in_order: bool = True
+        self,
+        name: str,
+        *parameters: str,
+        experimental: bool = False,
+        in_order: bool = True,
+        waits_if: Callable[[Call], bool] | None = None,
     ) -> Callable[[H], H]:
         """A parameter that is not named here is refused."""
 
         def add(handler: H) -> H:
-            waits = inspect.iscoroutinefunction(handler)
+            is_async = inspect.iscoroutinefunction(handler)
+            waits = waits_if or (lambda _: is_async)
             self[name] = Method(name, handler, frozenset(parameters), experimental, in_order, waits)
             return handler
 

@@ -4,7 +4,7 @@ import attrs
 
 from ... import Settings
 from ..rpc import Json, RpcError, optional
-from ..setup import Choices
+from ..setup import Choices, ThreadSetup
 from ..thread import LoadedThread
 from ..wire.settings import sandbox_keys, settings_in
 from .base import PREFERENCES, Call
@@ -15,13 +15,19 @@ THREAD_CHOICES = (
     *("baseInstructions", "config", "developerInstructions", "modelProvider", "sandbox"),
 )
 TURN_CHOICES = (*_COMMON, "effort", "sandboxPolicy", "summary")
+RIGHTS = ("sandbox_mode", "approval_policy", "approvals_reviewer")
 
+_SETTING_OF_KEY = {
+    **{name: name for name in (*RIGHTS, "model")},
+    "model_reasoning_effort": "reasoning_effort",
+    "model_reasoning_summary": "reasoning_summary",
+}
 _AS_KEYS = {"modelProvider": "model_provider", "developerInstructions": "developer_instructions"}
 
 
 def choices_in(call: Call, before: Choices) -> Choices:
     params = call.params
-    keys = dict(optional(params, "config", Json) or {})
+    keys = _config_in(call)
     for name, key in _AS_KEYS.items():
         if (value := optional(params, name)) is not None:
             keys[key] = value
@@ -34,6 +40,25 @@ def choices_in(call: Call, before: Choices) -> Choices:
     )
 
 
+def _config_in(call: Call) -> Json:
+    config = optional(call.params, "config", Json) or {}
+    return {key: value for key, value in config.items() if value is not None}
+
+
+def settings_named_in_config(call: Call) -> set[str]:
+    keys = {key.partition(".")[0].strip(" \t\"'") for key in _config_in(call)}
+    return {name for key, name in _SETTING_OF_KEY.items() if key in keys}
+
+
+def _changes_in(call: Call, setup: ThreadSetup) -> Settings:
+    """A key of the request's config counts even if the last config had the same value."""
+    configured = Settings(sandbox_mode=setup.workspace.sandbox_mode, reasoning_summary="").updated(
+        setup.settings
+    )
+    named = {name: getattr(configured, name) for name in settings_named_in_config(call)}
+    return Settings(**named).updated(settings_in(call.params))
+
+
 def with_model(call: Call, choices: Choices) -> Choices:
     """In the config, so that the keys about the model's window apply to it."""
     model = optional(call.params, "model")
@@ -42,11 +67,12 @@ def with_model(call: Call, choices: Choices) -> Choices:
 
 async def apply_choices(call: Call, thread: LoadedThread) -> Settings:
     """Open the session anew if it must be. Return the changes that any session can take."""
-    changes, old = settings_in(call.params), thread.outfit
+    old = thread.outfit
     choices = choices_in(call, old.choices)
     if choices == old.choices and not (thread.outdated and not thread.is_busy):
-        return changes
+        return _changes_in(call, old.setup)
     new = await call.threads.outfit_for(choices, Settings())
+    changes = _changes_in(call, new.setup)
     if new.setup.options == old.setup.options and _other_keys(choices) == _other_keys(old.choices):
         thread.outfit, thread.outdated = attrs.evolve(old, choices=choices), False
         return changes

@@ -1,11 +1,12 @@
 """Starting, resuming, forking and putting away threads."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
 
-from ... import ThreadInfo, ThreadSettings, fork_thread
+from ... import InvalidInput, ThreadInfo, ThreadSettings, fork_thread
 from ...store.catalog import clean_name
 from ..rpc import Json, RpcError, optional, required
 from ..setup import Choices
@@ -13,9 +14,16 @@ from ..thread import LoadedThread, Outfit
 from ..wire.inputs import client_tools
 from ..wire.reports import token_usage
 from ..wire.settings import sandbox_policy, settings_in, thread_settings
-from ..wire.stored import StoredThread
+from ..wire.stored import StoredThread, StoredTurn
 from .base import LABELS, Call, Table
-from .choosing import THREAD_CHOICES, apply_choices, choices_in, with_model
+from .choosing import (
+    RIGHTS,
+    THREAD_CHOICES,
+    apply_choices,
+    choices_in,
+    settings_named_in_config,
+    with_model,
+)
 from .reading import describe
 
 TABLE = Table()
@@ -32,8 +40,13 @@ async def start(call: Call) -> Json:
 
 @TABLE.method("thread/resume", *THREAD_CHOICES, "threadId", "excludeTurns")
 async def resume(call: Call) -> Json:
+    with call.threads.watching(call.thread_id) as live:
+        stored = await call.threads.read(call.thread_id)
+        return _joined(call, await _resumed(call, stored), stored, live)
+
+
+async def _resumed(call: Call, stored: StoredThread) -> LoadedThread:
     threads = call.threads
-    stored = await threads.read(call.thread_id)
     if (thread := threads.loaded.get(call.thread_id)) is not None and not thread.is_open:
         await thread.close()  # it was just being unloaded
     if (thread := threads.loaded.get(call.thread_id)) is not None:
@@ -41,11 +54,10 @@ async def resume(call: Call) -> Json:
         thread.session.submit_now(ThreadSettings(changes))
     else:
         info = await threads.info_of(call.thread_id)
-        outfit = await _outfit(call, _as_last_used(call, stored))
-        thread = await threads.load(outfit, threads.store, info)
+        thread = await threads.load(await _outfit_after(call, stored), threads.store, info)
         status = {"threadId": thread.id, "status": thread.feed.own.status}
         call.client.notify("thread/status/changed", status)
-    return _joined(call, thread, stored)
+    return thread
 
 
 @TABLE.method(
@@ -56,9 +68,9 @@ async def resume(call: Call) -> Json:
 )
 async def fork(call: Call) -> Json:
     threads, source_id = call.threads, call.thread_id
-    source, loaded = await threads.read(source_id), threads.loaded.get(source_id)
+    source = await threads.read(source_id)
     before_turn = _first_turn_left_out(call, source)
-    outfit = await _outfit(call, _as_last_used(call, source), like=loaded)
+    outfit = await _outfit_after(call, source)
     store = threads.new_store(bool(optional(call.params, "ephemeral", bool)))
     copy_id = await fork_thread(
         threads.store_of(source_id), source_id, before_turn=before_turn, into=store
@@ -82,30 +94,40 @@ def _first_turn_left_out(call: Call, source: StoredThread) -> str | None:
     return turns[turns.index(last) + 1]
 
 
-def _as_last_used(call: Call, stored: StoredThread) -> Choices:
-    """Of a thread's settings, only its folder and its model are stored."""
+async def _outfit_after(call: Call, stored: StoredThread) -> Outfit:
+    """Of a thread's settings, only its folder, its provider and its model are stored."""
     if (loaded := call.threads.loaded.get(stored.id)) is not None:
-        return loaded.outfit.choices
-    latest, config = stored.latest, optional(call.params, "config", Json) or {}
-    if latest is None:
-        return Choices(cwd=call.threads.cwd)
-    moves = call.params.get("modelProvider") or "model_provider" in config
-    model = {} if moves else {"model": latest.model}
-    return Choices(cwd=Path(latest.cwd or call.threads.cwd), config=model)
+        return await _outfit(call, loaded.outfit.choices, like=loaded)
+    before = Choices(cwd=call.threads.cwd)
+    if (latest := stored.latest) is None:
+        return await _outfit(call, before)
+    provider, named = latest.provider, choices_in(call, before).config.get("model_provider")
+    config = {"model": latest.model} if named in (None, provider) else {}
+    config |= {"model_provider": provider} if provider else {}
+    try:
+        return await _outfit(call, Choices(cwd=Path(latest.cwd or before.cwd), config=config))
+    except InvalidInput as error:
+        if named or not provider or provider not in str(error):
+            raise
+        raise RpcError(
+            f"The thread last used the provider {provider!r}. To move it, give a modelProvider. "
+            f"{error}"
+        ) from error
 
 
 async def _outfit(call: Call, before: Choices, like: LoadedThread | None = None) -> Outfit:
     """A fork has the permissions of a loaded source, unless the request names others."""
     changes = settings_in(call.params)
     if like is not None:
-        config, now = optional(call.params, "config", Json) or {}, like.session.settings
-        names = {"sandbox_mode", "approval_policy", "approvals_reviewer"} - config.keys()
+        now, names = like.session.settings, set(RIGHTS) - settings_named_in_config(call)
         kept = {name: getattr(now, name) for name in names if getattr(changes, name) is None}
         changes = attrs.evolve(changes, **kept)
     return await call.threads.outfit_for(with_model(call, choices_in(call, before)), changes)
 
 
-def _joined(call: Call, thread: LoadedThread, stored: StoredThread | None) -> Json:
+def _joined(
+    call: Call, thread: LoadedThread, stored: StoredThread | None, live: Sequence[StoredTurn] = ()
+) -> Json:
     """The reply, after which the client follows the thread."""
     session, setup = thread.session, thread.outfit.setup
     call.after_the_reply(thread.audience.join, call.client)
@@ -119,7 +141,7 @@ def _joined(call: Call, thread: LoadedThread, stored: StoredThread | None) -> Js
         call.after_the_reply(call.client.notify, "thread/tokenUsage/updated", usage)
     shown = thread.as_json()
     if stored is not None and not call.params.get("excludeTurns"):
-        shown["turns"] = stored.as_json(thread.feed.own.turn_id)
+        shown["turns"] = stored.as_json(live)
     return thread_settings(session.settings, setup.workspace, setup.provider) | {
         "thread": shown,
         "sandbox": sandbox_policy(session.settings, setup.workspace),
@@ -163,6 +185,7 @@ async def delete(call: Call) -> Json:
         await thread.close()
     if thread is None or not thread.ephemeral:
         await call.threads.store.delete(call.thread_id)
+    call.threads.forget_pages(call.thread_id)
     call.after_the_reply(call.announce, "thread/deleted", {"threadId": call.thread_id})
     return {}
 

@@ -1,6 +1,8 @@
 """Reading threads, their turns and their items."""
 
 import math
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal
 
 from ... import ThreadInfo
@@ -30,16 +32,8 @@ def _shown(call: Call, info: ThreadInfo, provider: str) -> Json:
 
 
 async def _turns(call: Call, view: str = "full") -> list[Json]:
-    threads, thread_id = call.threads, call.thread_id
-
-    def active_turn() -> str | None:
-        if thread_id in threads.loaded:
-            return threads.loaded[thread_id].feed.own.turn_id
-        root = threads.root_of(thread_id)
-        return root.feed.children[thread_id].turn_id if root else None
-
-    before = active_turn()  # which may end while the store is being read
-    return (await threads.read(thread_id)).as_json(before or active_turn(), view)
+    with call.threads.watching(call.thread_id) as live:
+        return (await call.threads.read(call.thread_id)).as_json(live, view)
 
 
 @TABLE.method("thread/read", "threadId", "includeTurns", in_order=False)
@@ -51,15 +45,36 @@ async def read(call: Call) -> Json:
 @TABLE.method("thread/turns/list", "threadId", "itemsView", "sortDirection", *PAGE, in_order=False)
 async def list_turns(call: Call) -> Json:
     view = optional(call.params, "itemsView", Literal["notLoaded", "summary", "full"])
-    return _page_of(await _turns(call, view or "summary"), call, "desc")
+    view = view or "summary"
+    return await _next_page(call, ("turns", view), partial(_turns, call, view), "desc")
 
 
 @TABLE.method("thread/items/list", "threadId", "turnId", "sortDirection", *PAGE, in_order=False)
 async def list_items(call: Call) -> Json:
     only = optional(call.params, "turnId")
-    turns = [turn for turn in await _turns(call) if only in (None, turn["id"])]
-    entries = [{"turnId": turn["id"], "item": item} for turn in turns for item in turn["items"]]
-    return _page_of(entries, call, "asc")
+
+    async def entries() -> list[Json]:
+        turns = [turn for turn in await _turns(call) if only in (None, turn["id"])]
+        return [{"turnId": turn["id"], "item": item} for turn in turns for item in turn["items"]]
+
+    return await _next_page(call, ("items", only), entries, "asc")
+
+
+async def _next_page(
+    call: Call,
+    which: tuple[str, str | None],
+    read_entries: Callable[[], Awaitable[list[Json]]],
+    default_order: str,
+) -> Json:
+    """The first page reads the thread, and those after it are cut from the same list."""
+    key = (call.thread_id, *which)
+    entries = call.threads.being_paged.pop(key, None)
+    if entries is None or not call.params.get("cursor"):
+        entries = await read_entries()
+    reply = _page_of(entries, call, default_order)
+    if reply["nextCursor"] is not None:
+        call.threads.keep_for_paging(key, entries)
+    return reply
 
 
 def _page_of(entries: list[Json], call: Call, default_order: str) -> Json:
@@ -87,7 +102,7 @@ async def list_threads(call: Call) -> Json:
     key = optional(params, "sortKey", Literal["created_at", "updated_at", "recency_at"])
     provider = (await call.threads.setup_for()).provider
     if (optional(params, "modelProviders", list[str]) or [provider]) != [provider]:
-        raise RpcError("Threads do not record their provider, so they cannot be chosen by it.")
+        raise RpcError("A list does not know each thread's provider, so it cannot choose by it.")
     if "appServer" not in (optional(params, "sourceKinds", list[str]) or ["appServer"]):
         return page([], params)
 

@@ -1,5 +1,6 @@
 """Starting, steering and stopping turns, and the other work that a thread does."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import attrs
@@ -29,7 +30,7 @@ from ..thread import LoadedThread
 from ..wire import inputs
 from ..wire.items import turn_of
 from .base import LABELS, Call, Table
-from .choosing import TURN_CHOICES, apply_choices
+from .choosing import RIGHTS, TURN_CHOICES, apply_choices
 
 TABLE = Table()
 
@@ -43,6 +44,8 @@ async def start(call: Call) -> Json:
     thread = call.thread
     op = inputs.external_message(call.params) or await _user_input(call, thread)
     changes = await apply_choices(call, thread)
+    if call.arrival < thread.last_interrupt:  # or it would start a turn after the user said stop
+        raise RpcError("An interrupt has overtaken this input, which was not used. Send it again.")
     _check_no_turn_keeps_its_rights(thread, changes)
     session, joined = thread.session, thread.session.active_turn
     if isinstance(op, UserInput):
@@ -57,17 +60,32 @@ async def start(call: Call) -> Json:
 
 def _check_no_turn_keeps_its_rights(thread: LoadedThread, changes: Settings) -> None:
     """Input that asks for other permissions must not run under those of a turn that it joins."""
-    session = thread.session
-    if session.active_turn is not None:
-        for name in ("sandbox_mode", "approval_policy", "approvals_reviewer"):
-            if getattr(changes, name) not in (None, getattr(session.settings, name)):
+    if (active := thread.session.active_turn) is not None:
+        for name in RIGHTS:
+            if getattr(changes, name) not in (None, getattr(active.settings, name)):
                 raise RpcError(f"A turn is running, and its {name} cannot change. Interrupt it.")
 
 
-@TABLE.method("turn/steer", *_INPUT, "expectedTurnId")
-async def steer(call: Call) -> Json:
+def _has_images(call: Call) -> bool:
+    parts = call.params.get("input")
+    return isinstance(parts, list) and any(
+        isinstance(part, dict) and part.get("type") in ("image", "localImage") for part in parts
+    )
+
+
+@TABLE.method("turn/steer", *_INPUT, "expectedTurnId", waits_if=_has_images)
+def steer(call: Call) -> Json | Awaitable[Json]:
+    """Text is taken at once, so that an interrupt on the next line does not overtake it."""
+
+    async def with_images() -> Json:
+        return _steer(call, await _user_input(call, call.thread))
+
+    return with_images() if _has_images(call) else _steer(call, _input_maker(call, call.thread)())
+
+
+def _steer(call: Call, op: UserInput) -> Json:
     thread, expected = call.thread, required(call.params, "expectedTurnId")
-    op = attrs.evolve(await _user_input(call, thread), expected_turn_id=expected)
+    op = attrs.evolve(op, expected_turn_id=expected)
     try:
         _submit_input(call, thread, op, INVALID_REQUEST)
     except NoActiveTurn as error:
@@ -75,7 +93,7 @@ async def steer(call: Call) -> Json:
     return {"turnId": expected}
 
 
-@TABLE.method("turn/interrupt", "threadId", "turnId")
+@TABLE.method("turn/interrupt", "threadId", "turnId", in_order=False)
 def interrupt(call: Call) -> Json:
     thread_id, turn_id = call.thread_id, required(call.params, "turnId")
     if thread_id not in call.threads.loaded and (root := call.threads.root_of(thread_id)):
@@ -88,6 +106,7 @@ def interrupt(call: Call) -> Json:
         thread.session.submit_now(Interrupt(turn_id), trace=call.trace)
     except NoActiveTurn as error:
         raise _wrong_turn(thread, turn_id, "interrupt", "") from error
+    thread.last_interrupt = call.arrival
     return {}
 
 
@@ -100,11 +119,15 @@ def _wrong_turn(thread: LoadedThread, expected: str, verb: str, quote: str) -> R
     )
 
 
-async def _user_input(call: Call, thread: LoadedThread) -> UserInput:
+def _input_maker(call: Call, thread: LoadedThread) -> Callable[[], UserInput]:
     text, images = inputs.text_and_images(call.params, thread.cwd)
     schema = optional(call.params, "outputSchema", Json)
-    make = partial(UserInput, text, images=images, output_schema=schema)
-    op = await trio.to_thread.run_sync(make, abandon_on_cancel=True) if images else make()
+    return partial(UserInput, text, images=images, output_schema=schema)
+
+
+async def _user_input(call: Call, thread: LoadedThread) -> UserInput:
+    make, slow = _input_maker(call, thread), _has_images(call)
+    op = await trio.to_thread.run_sync(make, abandon_on_cancel=True) if slow else make()
     if problems := [image.problem for image in op.images if isinstance(image, BrokenImage)]:
         raise RpcError(" ".join(problems))
     return op
@@ -161,6 +184,7 @@ async def revert(call: Call) -> Json:
     if turn_id not in turns:
         raise RpcError(f"The thread has no turn {turn_id}, or that turn is a compaction.")
     await thread.session.rollback(len(turns) - turns.index(turn_id))
+    call.threads.forget_pages(thread.id)
     call.after_the_reply(thread.audience.tell, [("thread/reverted", {"threadId": thread.id})])
     return {"thread": thread.as_json()}
 

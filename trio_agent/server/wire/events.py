@@ -1,6 +1,7 @@
 """A thread's events as Codex's notifications."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import attrs
 
@@ -51,18 +52,18 @@ from .changes import applied, change_item
 from .errors import turn_error
 from .realtime import realtime_notes
 from .requests import reviewed_action
+from .stored import StoredTurn
 
 Note = tuple[str, Json]
 """A notification's method and parameters."""
 
 
 @attrs.define
-class _Turn:
-    """What is open in the turn that is being shown."""
+class _Turn(StoredTurn):
+    """The turn that is being shown: what its clients have been told, and what is open."""
 
-    start: TurnStarted
-    started_at: int
-    items: dict[str, Json] = attrs.Factory(dict)
+    started_at: int = attrs.field(kw_only=True)
+    open_items: dict[str, Json] = attrs.Factory(dict)
     calls: set[str] = attrs.Factory(set)
     declined: set[str] = attrs.Factory(set)
     outputs: dict[str, list[str]] = attrs.Factory(dict)
@@ -73,7 +74,6 @@ class _Turn:
     hooks: dict[str, Json] = attrs.Factory(dict)
     held_usage: Json | None = None
     answer: Json | None = None
-    compactions: int = 0
     in_review: bool = False
 
     @property
@@ -105,6 +105,7 @@ class Translator:
         self._window_of = window_of
         self._agents = agents
         self._turn: _Turn | None = None
+        self._watches: dict[object, list[StoredTurn]] = {}
         self._notes: list[Note] = []
         self._now_ms = 0
 
@@ -115,6 +116,15 @@ class Translator:
     @property
     def cwd(self) -> str:
         return self._turn.cwd if self._turn else "/"
+
+    @contextmanager
+    def watching(self) -> Iterator[list[StoredTurn]]:
+        """The running turn and those that begin in the block, each kept up to date."""
+        watched = self._watches[key := object()] = [self._turn] if self._turn else []
+        try:
+            yield watched
+        finally:
+            del self._watches[key]
 
     def translate(self, event: Event, now_ms: int) -> list[Note]:
         if isinstance(event, TextDelta):  # by far the most frequent
@@ -170,11 +180,11 @@ class Translator:
                 turn.answer = shown if isinstance(item, AgentMessage) else turn.answer
             case ReasoningDelta():
                 self._reasoning(turn, event)
-            case ToolOutputDelta() if "command" in turn.items.get(event.item_id, ()):
+            case ToolOutputDelta() if "command" in turn.open_items.get(event.item_id, ()):
                 turn.outputs.setdefault(event.item_id, []).append(event.text)
                 fields = {"itemId": event.item_id, "delta": event.text}
                 self._of_turn("item/commandExecution/outputDelta", **fields)
-            case ToolProgress() if "server" in turn.items.get(event.item_id, ()):
+            case ToolProgress() if "server" in turn.open_items.get(event.item_id, ()):
                 fields = {"itemId": event.item_id, "message": event.message}
                 self._of_turn("item/mcpToolCall/progress", **fields)
             case FilesChanged():
@@ -220,7 +230,11 @@ class Translator:
                 self._of_turn("hook/completed", run=run)
 
     def _begin(self, start: TurnStarted) -> None:
-        turn = self._turn = _Turn(start, self._now_ms // 1000, in_review=start.kind == "review")
+        turn = self._turn = _Turn(
+            start, started_at=self._now_ms // 1000, in_review=start.kind == "review"
+        )
+        for watched in self._watches.values():
+            watched.append(turn)
         self._show_active(turn)
         shown = items.turn_of(turn.id) | {"startedAt": turn.started_at}
         self._of_thread("turn/started", turn=shown)
@@ -230,7 +244,7 @@ class Translator:
 
     def _end(self, turn: _Turn, ending: TurnComplete | TurnAborted) -> None:
         """A compaction, a hook or a reviewer's call that was cut short has no event of its own."""
-        for item in list(turn.items.values()):
+        for item in list(turn.open_items.values()):
             self._complete(turn, call_completed(item, None))
         for run in turn.hooks.values():
             self._of_turn("hook/completed", run=run | {"status": "stopped"})
@@ -244,7 +258,7 @@ class Translator:
             self._of_turn("error", willRetry=False, error=shown["error"])
         times = {"startedAt": turn.started_at, "completedAt": self._now_ms // 1000}
         self._of_thread("turn/completed", turn=shown | times)
-        self._turn = None
+        turn.ending, self._turn = ending, None
 
     def _leave_review(self, turn: _Turn, findings: str) -> None:
         turn.in_review = False
@@ -261,15 +275,17 @@ class Translator:
                 self._of_turn("item/commandExecution/terminalInteraction", itemId=call.id, **typed)
 
     def _start_patch(self, turn: _Turn, call_id: str, changes: tuple[FileChange, ...]) -> None:
-        if call_id not in turn.items:
+        if call_id not in turn.open_items:
             self._start(turn, change_item(call_id, applied(changes)))
 
     def _end_call(
         self, turn: _Turn, call_id: str, output: ToolOutput | None, call: ToolCall | None = None
     ) -> None:
         turn.calls.discard(call_id)
-        if call_id in turn.items:
-            item = call_completed(turn.items[call_id], output, declined=call_id in turn.declined)
+        if call_id in turn.open_items:
+            item = call_completed(
+                turn.open_items[call_id], output, declined=call_id in turn.declined
+            )
             if call_id in turn.outputs:  # the model's copy may be cut
                 item["aggregatedOutput"] = "".join(turn.outputs[call_id])
             if call and item.get("source") == "agent" and item["processId"]:
@@ -334,11 +350,12 @@ class Translator:
         self._complete(turn, item)
 
     def _start(self, turn: _Turn, item: Json) -> None:
-        turn.items[item["id"]] = item
+        turn.items[item["id"]] = turn.open_items[item["id"]] = item
         self._of_turn("item/started", item=item, startedAtMs=self._now_ms)
 
     def _complete(self, turn: _Turn, item: Json) -> None:
-        turn.items.pop(item["id"], None)
+        turn.items[item["id"]] = item
+        turn.open_items.pop(item["id"], None)
         turn.outputs.pop(item["id"], None)
         self._of_turn("item/completed", item=item, completedAtMs=self._now_ms)
 

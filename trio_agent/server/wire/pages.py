@@ -18,7 +18,8 @@ def bounds(params: Json, default_limit: int = MAX_PAGE) -> tuple[int, int]:
 
 def page(entries: Sequence[Any], params: Json, default_limit: int = MAX_PAGE) -> Json:
     start, end = bounds(params, default_limit)
-    return {"data": list(entries[start:end]), "nextCursor": str(end) if entries[end:] else None}
+    more = end < len(entries)
+    return {"data": list(entries[start:end]), "nextCursor": str(end) if more else None}
 
 
 def descending(params: Json, default: str) -> bool:

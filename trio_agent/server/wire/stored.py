@@ -1,5 +1,6 @@
 """A thread's records as Codex's turns."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import attrs
@@ -48,10 +49,6 @@ class StoredThread:
     def latest(self) -> TurnStarted | None:
         return self._turn.start if self._turn else None
 
-    @property
-    def visible(self) -> list[StoredTurn]:
-        return [turn for turn in self.turns.values() if turn.start.kind not in items.HIDDEN_TURNS]
-
     def take(self, record: Record) -> None:
         if isinstance(record, TurnStarted):
             self._turn = self.turns[record.turn_id] = StoredTurn(record)
@@ -60,12 +57,14 @@ class StoredThread:
         elif self._turn is not None:
             self._take(self._turn, record)
 
-    def as_json(self, active_turn: str | None, view: str = "full") -> list[Json]:
-        """A turn with no ending that is not the active one was cut by a crash."""
-        shown = []
-        for turn in self.visible:
+    def as_json(self, live: Sequence[StoredTurn] = (), view: str = "full") -> list[Json]:
+        """The store may lag behind the `live` turns. Any other with no ending met a crash."""
+        shown, newer = [], {turn.start.turn_id: turn for turn in live}
+        for turn in (self.turns | newer).values():
+            if turn.start.kind in items.HIDDEN_TURNS:
+                continue
             turn_id, ending = turn.start.turn_id, turn.ending
-            if ending is None and turn_id != active_turn:
+            if ending is None and turn_id not in newer:
                 ending = TurnAborted(turn_id=turn_id, reason="interrupted")
             its_items = [
                 call_completed(item, None)
