@@ -88,7 +88,7 @@ class StoredThread:
             case RolledBack():
                 for dropped in record.dropped:
                     self.turns.pop(dropped, None)
-            case TokensUsed(of_thread=True):
+            case TokensUsed() if record.of_thread:
                 self.last_usage = turn_id, record.usage
             case TurnComplete() | TurnAborted():
                 turn.ending = record
