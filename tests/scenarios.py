@@ -107,9 +107,9 @@ class Audit:
 
 
 def turn(*replies, **options):
-    async def scenario(chaos):
+    async def scenario(chaos, faults=FAULTS):
         tools = [add, nap, raises, careful, stubborn, shielded, alone, guarded]
-        await disturb_turn(chaos, *replies, tools=tools, **options)
+        await disturb_turn(chaos, *replies, faults=faults, tools=tools, **options)
 
     return scenario
 

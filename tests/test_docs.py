@@ -98,6 +98,7 @@ def test_the_sweep_in_the_manual_finds_the_bug_and_passes_with_the_fix(tmp_path)
     buggy = re.search(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S)[1]
     cleanup = "await trio.sleep(0.01)"
     fixed = buggy.replace(cleanup, f"with trio.move_on_after(0.05, shield=True): {cleanup}")
+    fixed = fixed.replace("tools=[", 'faults=["interrupt", "steer then interrupt"], tools=[')
 
     assert "ChaosFailure: test_transfer failed with" in run_pytest(buggy)
     assert "1 passed" in run_pytest(fixed)

@@ -172,6 +172,7 @@ from .store import (
     Store,
     ThreadCatalog,
     ThreadEditor,
+    ThreadFinder,
     ThreadInfo,
     ThreadLog,
 )
@@ -334,6 +335,7 @@ __all__ = [
     "ThreadBusy",
     "ThreadCatalog",
     "ThreadEditor",
+    "ThreadFinder",
     "ThreadInfo",
     "ThreadLog",
     "ThreadNotFound",

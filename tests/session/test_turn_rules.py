@@ -2,19 +2,23 @@
 
 import os
 import stat
+import sys
 
 import pytest
 import trio
+import trio.testing
 from helpers import add, eventually, open_in_memory, outline, outputs, until
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from trio_agent import (
+    AgentMessage,
     ElicitationRequest,
     Elicited,
     FileStore,
     Hook,
+    Interrupt,
     PatchApproval,
     PatchApprovalRequest,
     PermissionsRequest,
@@ -24,11 +28,13 @@ from trio_agent import (
     Settings,
     ToolContext,
     Workspace,
+    to_json,
     tool,
     wait_for_op,
 )
 from trio_agent.mcp import McpHub
 from trio_agent.models import responses_request
+from trio_agent.protocol.codec import record_from_json
 from trio_agent.telemetry import Telemetry
 from trio_agent.testing import ScriptedModel, calls
 
@@ -142,3 +148,27 @@ async def test_an_interrupt_of_the_wait_for_the_prewarmed_socket_keeps_the_input
     asked, context, marker = session.history
     assert (outline([asked, marker]), asked.withheld) == (["user: Go", "turn_aborted"], False)
     assert "About Go" in context.text
+
+
+async def test_the_public_calls_are_checkpoints_even_with_nothing_to_wait_for():
+    async with open_in_memory(ScriptedModel(then="Done.")) as session:
+        turn = await session.start_turn("Go")
+        await turn.result()
+        calls = (turn.result, turn.interrupt, session.interrupt_tree, lambda: session.run("Go"))
+        for call in (*calls, lambda: session.submit(Interrupt()), lambda: session.start_turn("Go")):
+            with trio.testing.assert_checkpoints():
+                await call()
+
+
+async def test_importing_the_library_loads_no_optional_or_slow_package():
+    slow = {"asyncio", "httpx", "mcp", "opentelemetry", "psycopg", "ray", "rich", "trio_websocket"}
+    code = "import sys, trio_agent; print(*sys.modules)"
+    done = await trio.run_process([sys.executable, "-c", code], capture_stdout=True)
+
+    assert slow.isdisjoint(done.stdout.decode().split())
+
+
+def test_what_is_stored_as_true_is_read_as_true():
+    record = record_from_json(to_json(AgentMessage(id="m", text="", partial=True)))
+
+    assert record.partial is True

@@ -128,6 +128,16 @@ async def test_a_child_that_shares_the_descriptor_does_not_keep_the_thread_busy(
         os.close(as_after_a_fork)
 
 
+async def test_a_sub_agents_thread_of_format_1_opens_with_its_mail_and_its_child(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(FORMAT_1.with_name("format-1-agent.jsonl").read_bytes())
+    async with open_session(ScriptedModel(), store=FileStore(tmp_path), resume="a") as session:
+        read = [item.text for item in session.history if item.type == "mail"]
+
+        assert read == ["Work.", "Found it."]
+        assert [each.text for each in session.mailbox] == ["For later."]
+        assert [each.path for each in session.agents] == ["/root/a/b"]
+
+
 async def test_a_thread_of_format_1_with_a_compaction_and_a_rollback_opens_whole(tmp_path):
     store = store_with(tmp_path, FORMAT_1.with_name("format-1-long.jsonl").read_bytes())
     found = await resume_and_go_on(store)

@@ -1,5 +1,6 @@
 """A command's life: its signals, its output and its exit status."""
 
+import gc
 import logging
 import os
 import signal
@@ -17,6 +18,8 @@ from .console import Console, visible
 
 Command = Callable[[Console], Awaitable[int]]
 
+SWITCH_SECONDS = 0.0005
+OBJECTS_PER_COLLECTION = 5000
 LAST_OUTPUT_SECONDS = 1.0
 """After a signal, how long a reader that is not reading can delay the exit."""
 
@@ -28,6 +31,9 @@ def run_command(command: Command) -> NoReturn:
         raise click.ClickException("Standard output is closed. Send it to /dev/null instead.")
     for _ in range([sys.stdin, sys.stderr].count(None)):
         os.open(os.devnull, os.O_RDWR)  # or a socket or a thread's file would get that number
+    # The process is ours. By default a busy thread holds up each pass of an interrupt for 5 ms.
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     process = _Process()
     try:
         status = trio.run(process.run, command)

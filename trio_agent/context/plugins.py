@@ -12,7 +12,8 @@ import orjson
 
 from ..mcp.server import McpServer
 from ..safety.permissions import StrPath, real_path
-from ..store.file import home_folder, make_private_folder
+from ..store import home_folder
+from ..store.file_log import make_private_folder
 from .errors import PluginError, UnusableFile
 from .files import read_start, whole_text
 from .plugin_parts import Table, connector_ids, path_inside, servers_in

@@ -44,8 +44,10 @@ def _error_from_json(data: Json, _: type) -> AgentError:
 
 
 @converter.register_structure_hook
-def _integer_from_json(data: Any, _: type) -> int:
+def _integer_from_json(data: Any, kind: type) -> int:
     """One that is larger could be read, but never written again."""
+    if kind is bool:
+        return bool(data)
     if not -(2**63) <= (number := int(data)) < 2**63:
         raise ValueError(f"the number {data} is too large")
     return number

@@ -8,11 +8,9 @@ from ..protocol.errors import (
     ActiveTurnNotSteerable,
     InvalidInput,
     LimitReached,
-    NoActiveTurn,
     SessionClosed,
-    TurnActive,
 )
-from ..protocol.events import AbortReason, SettingsChanged
+from ..protocol.events import SettingsChanged
 from ..protocol.images import BrokenImage, Image
 from ..protocol.items import Mail, UserMessage
 from ..protocol.ops import (
@@ -49,6 +47,7 @@ from .output import OutputForm, output_form
 from .result import TurnResult
 from .rollback import RollbackTask
 from .services import Services
+from .turn_queue import TurnQueue
 
 TaskOp = Compact | Review | RunUserShellCommand | ThreadRollback
 
@@ -78,26 +77,25 @@ class Director:
         self.closed_by: str | None = None
         self._services = services
         self._constraints = constraints
-        self._turns: tuple[LiveTurn, ...] = ()  # never changed in place, as other threads read it
+        self._turns = TurnQueue()
 
     @property
     def active(self) -> LiveTurn | None:
-        """The newest turn that has not ended. Any before it are on their way out."""
-        return next((turn for turn in self._turns[-1:] if turn.result is None), None)
+        return self._turns.active
 
     def handle(self, submission: Submission) -> None:
         self.check_open()
         match submission.op:
-            case UserInput(expected_turn_id=None) as op if self._unsettled() is None:
+            case UserInput(expected_turn_id=None) as op if self._turns.unsettled is None:
                 self.start(submission, op)
             case UserInput() as op:
                 self._steer(submission, op)
             case Interrupt(turn_id):
-                self._interrupt(turn_id)
+                self._turns.interrupt(turn_id)
             case ThreadSettings(changes):
                 self._apply(self._checked(changes), submission)
             case StopAfterStep(turn_id):
-                self._expect(self._unsettled(), turn_id).stop_after_step = True
+                self._turns.running(turn_id).stop_after_step = True
             case RunUserShellCommand() | Compact() | Review() | ThreadRollback() as op:
                 self.start_other(submission.id, op)
             case CleanBackgroundTerminals(terminal_id):
@@ -113,9 +111,7 @@ class Director:
             case AnswerOp(request_id) if (asker := self.agent.asker_of(request_id)) is not None:
                 asker.handle(submission)
             case AnswerOp() as op:
-                self._expect(self._unsettled(), None).parts.desk.answer(
-                    op.request_id, op.kind, op.answer
-                )
+                self._turns.running().parts.desk.answer(op.request_id, op.kind, op.answer)
             case RealtimeConversationAudio(data):
                 self._voice.conversation.hear(data)
             case RealtimeConversationText(text):
@@ -136,7 +132,7 @@ class Director:
 
     def start(self, submission: Submission, op: UserInput) -> LiveTurn:
         """Start a regular turn, once any turn that is ending has ended."""
-        self._check_idle()
+        self._turns.check_idle()
         settings, message, form = (
             self._checked(op.settings),
             self._message(submission, op),
@@ -166,7 +162,7 @@ class Director:
                 self._checked(Settings(model=op.model))
                 task = ReviewTask(op.target, op.model, services.children.ask)
             case ThreadRollback():
-                self._check_idle()
+                self._turns.check_idle()
                 task = RollbackTask(services, op.turns, op.undo_files)
             case RunUserShellCommand():
                 bench = services.toolbox.require_bench()
@@ -176,14 +172,14 @@ class Director:
         return self.replace(task, turn_id)
 
     def replace(self, task: SessionTask, turn_id: str) -> LiveTurn:
-        if len(self._turns) >= (limit := self._services.limits.pending_inputs):
+        if len(self._turns.all) >= (limit := self._services.limits.pending_inputs):
             raise LimitReached(f"{limit} turns are waiting to end (Limits.pending_inputs).")
-        self._stop_all("replaced")
+        self._turns.stop_all("replaced")
         return self._enqueue(task, turn_id, self._services.limits)
 
     def shut_down(self) -> None:
         self.closing.set()
-        self._stop_all("interrupted")
+        self._turns.stop_all("interrupted")
         self._voice.close("requested")
         for child in self.agent.children.values():
             child.close()
@@ -191,8 +187,8 @@ class Director:
     def stop_for_now(self) -> tuple[LiveTurn, ...]:
         """Stop every turn, and start none for the mail that has come so far."""
         self._services.mailbox.take_request()
-        self._stop_all("interrupted")
-        return self._turns
+        self._turns.stop_all("interrupted")
+        return self._turns.all
 
     def receive(self, mail: Mail, *, trigger_turn: bool, admitted: bool) -> None:
         mailbox, limit = self._services.mailbox, self._services.limits.pending_inputs
@@ -200,7 +196,7 @@ class Director:
             raise LimitReached(f"{limit} messages are waiting already (Limits.pending_inputs).")
         if (
             self.agent.parent
-            and (turn := self._unsettled())
+            and (turn := self._turns.unsettled)
             and _rights(turn.settings) != _rights(self.agent.settings)
         ):
             turn.stop("replaced")  # or the mail would be acted on with rights that are gone
@@ -209,7 +205,7 @@ class Director:
         self._start_for_mail()
 
     def turn_ended(self, result: TurnResult) -> None:
-        self._turns = tuple(each for each in self._turns if each.result is None)
+        self._turns.drop_the_ended()
         self.agent.turn_ended(result)
         self._start_for_mail()
         self.agent.wake_a_waiter()
@@ -228,7 +224,7 @@ class Director:
 
     def _steer_or_start(self, text: str, spoken: str) -> LiveTurn:
         self.handle(Submission(op=UserInput(text, spoken=spoken)))
-        return self._turns[-1]
+        return self._turns.all[-1]
 
     def _post(self, mail_id: str, op: InterAgentCommunication) -> None:
         mail = Mail(
@@ -239,15 +235,6 @@ class Director:
             kind="task" if op.trigger_turn else "message",
         )
         self.agent.post(Delivery(mail, op.trigger_turn))
-
-    def _stop_all(self, reason: AbortReason) -> None:
-        """A turn whose outcome is settled is not spared: it may be waiting for the store."""
-        for turn in self._turns:
-            turn.stop(reason)
-
-    def _check_idle(self) -> None:
-        if (active := self._unsettled()) is not None:
-            raise TurnActive(f"Turn {active.id} is running. Wait for it, steer it or interrupt it.")
 
     def _enqueue(
         self,
@@ -278,32 +265,16 @@ class Director:
             else None,
         )
         turn = LiveTurn(task, context, services, form)
-        self._turns = (*self._turns, turn)
+        self._turns.add(turn)
         return turn
 
     def _steer(self, submission: Submission, op: UserInput) -> None:
         settings, message = self._checked(op.settings), self._message(submission, op)
-        turn = self._expect(self._unsettled(), op.expected_turn_id)
+        turn = self._turns.running(op.expected_turn_id)
         if turn.task.kind != RegularTask.kind:
             raise ActiveTurnNotSteerable(f"A {turn.task.kind} turn is running, and takes no input.")
         turn.parts.inbox.put(*message)
         self._apply(settings, submission)
-
-    def _interrupt(self, turn_id: str | None) -> None:
-        named = (turn for turn in self._turns if turn.id == turn_id and turn.result is None)
-        self._expect(next(named, self.active), turn_id).stop("interrupted")
-
-    def _unsettled(self) -> LiveTurn | None:
-        return next((turn for turn in self._turns[-1:] if not turn.settled), None)
-
-    def _expect(self, turn: LiveTurn | None, turn_id: str | None) -> LiveTurn:
-        if turn is None:
-            raise NoActiveTurn(
-                f"Turn {turn_id} is not active." if turn_id else "No turn is active."
-            )
-        if turn_id not in (None, turn.id):
-            raise NoActiveTurn(f"Turn {turn_id} is not active; turn {turn.id} is.")
-        return turn
 
     def _message(self, submission: Submission, op: UserInput) -> tuple[UserMessage, str | None]:
         """The message, and what is wrong with its images."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from ...store.file import make_private_folder
+from ...store.file_log import make_private_folder
 from .errors import RulesError
 from .rules import checked_prefix
 
