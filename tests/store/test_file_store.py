@@ -130,7 +130,7 @@ async def test_a_child_that_shares_the_descriptor_does_not_keep_the_thread_busy(
 
 async def test_a_sub_agents_thread_of_format_1_opens_with_its_mail_and_its_child(tmp_path):
     (tmp_path / "a.jsonl").write_bytes(FORMAT_1.with_name("format-1-agent.jsonl").read_bytes())
-    async with open_session(ScriptedModel(), store=FileStore(tmp_path), resume="a") as session:
+    async with open_in_memory(ScriptedModel(), store=FileStore(tmp_path), resume="a") as session:
         read = [item.text for item in session.history if item.type == "mail"]
 
         assert read == ["Work.", "Found it."]

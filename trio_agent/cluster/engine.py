@@ -79,9 +79,12 @@ async def open_ray(address: str | None, cpus: int) -> AsyncIterator[None]:
 @contextmanager
 def _connected(address: str | None, cpus: int) -> Iterator[None]:
     import ray
+    from ray._private import ray_constants
 
     with ExitStack() as stack:
         if not ray.is_initialized():
+            # Under `uv run`, Ray would upload the working folder, and build an environment for it.
+            stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
             if address is None:
                 stack.enter_context(_private_ray(cpus))
             else:
@@ -106,13 +109,9 @@ def _private_ray(cpus: int) -> Iterator[None]:
         _reread_variables()
         stack.callback(ray.shutdown)
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        with (
-            # With no dashboard, that server is only the usage reporter. Ray has no switch for it,
-            # and even with reports off it asks the clouds' metadata services where it is.
-            patch.object(node.Node, "start_api_server"),
-            # Under `uv run`, Ray would copy the project and build an environment in uv's cache.
-            patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        ):
+        # With no dashboard, that server is only the usage reporter. Ray has no switch for it,
+        # and even with reports off it asks the clouds' metadata services where it is.
+        with patch.object(node.Node, "start_api_server"):
             ray.init(
                 "local",
                 num_cpus=max(cpus, len(os.sched_getaffinity(0))),
