@@ -245,7 +245,9 @@ async def test_an_upgrade_that_fails_names_its_cause(reply, cause):
     async def refuse(stream):
         with suppress(trio.BrokenResourceError):
             await stream.receive_some()
-            await (trio.sleep_forever() if reply is None else stream.send_all(reply))
+            if reply is None:
+                await trio.sleep_forever()
+            await stream.send_all(reply)
 
     async with listening(refuse) as address:
         options = {"api_key": KEY, "connect_timeout": 0.1 if reply is None else 20}

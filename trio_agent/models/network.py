@@ -20,8 +20,13 @@ class Network(httpcore.AsyncNetworkBackend):
         self.latest: _Line | None = None
         """The pool loses track of a connection that is cancelled while it is being set up."""
 
-    async def connect_tcp(  # noqa: ASYNC109 - httpcore's signature
-        self, host: str, port: int, timeout: float | None = None, *_: Any, **__: Any
+    async def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,  # noqa: ASYNC109 - httpcore's signature
+        *_: Any,
+        **__: Any,
     ) -> httpcore.AsyncNetworkStream:
         with trio.move_on_after(timeout or float("inf")):
             try:
@@ -55,11 +60,11 @@ class _Line(httpcore.AsyncNetworkStream):
         except _GONE as error:
             raise httpcore.ReadError(error) from error
 
-    async def start_tls(  # noqa: ASYNC109
+    async def start_tls(
         self,
         ssl_context: ssl.SSLContext,
         server_hostname: str | None = None,
-        timeout: float | None = None,
+        timeout: float | None = None,  # noqa: ASYNC109
     ) -> httpcore.AsyncNetworkStream:
         self._stream = secured = trio.SSLStream(
             self._stream, ssl_context, server_hostname=server_hostname, https_compatible=True
