@@ -50,6 +50,13 @@ class Member:
         self._check_running()
         self.conversation.interrupt()
 
+    async def stop(self) -> None:
+        """Untimed. It asks again, since a peer can miss a cancellation."""
+        while not self._over.is_set():
+            self.conversation.interrupt()
+            with anyio.move_on_after(1):
+                await self._over.wait()
+
     async def ending(self) -> float:
         """When the turn ended, by `time.monotonic`."""
         await self._over.wait()

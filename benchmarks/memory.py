@@ -38,8 +38,8 @@ async def _weigh_crowd(size: int, bench: Bench) -> list[Sample]:
         idle = await settled_memory(bench)
         await crowd.start_streams(stream)
         streaming = await settled_memory(bench)
-        await crowd.interrupt()
-        await warm_up.interrupt()
+        for member in (*crowd.members, *warm_up.members):
+            await member.stop()
     return [
         Sample(IDLE, bench.name, (idle - before) / size, "bytes"),
         Sample(STREAMING, bench.name, (streaming - before) / size, "bytes"),

@@ -1,7 +1,8 @@
 """Nurseries for a library's boundary, where one error should come out as itself."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from types import TracebackType
 
 import trio
 
@@ -21,21 +22,37 @@ def without_cancelled(error: BaseException | None) -> BaseException | None:
     return None if isinstance(error, trio.Cancelled) else error
 
 
-@asynccontextmanager
-async def open_lone_nursery() -> AsyncIterator[trio.Nursery]:
+def open_lone_nursery() -> AbstractAsyncContextManager[trio.Nursery]:
     """Like `trio.open_nursery`, but a single error is raised without a group around it."""
-    try:
-        async with trio.open_nursery() as nursery:
-            yield nursery
-    except BaseExceptionGroup as group:
-        error = lone(without_cancelled(group) or group)
-    else:
-        return
-    context = error.__context__
-    try:
-        raise error
-    finally:
-        error.__context__ = context  # `raise` replaces it with whatever ended the block
+    return _LoneNursery()
+
+
+class _LoneNursery:
+    """A class, since an interrupt unwinds several, and an async generator costs more."""
+
+    __slots__ = ("_manager",)
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aenter__(self) -> trio.Nursery:
+        self._manager = trio.open_nursery()
+        return await self._manager.__aenter__()
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        raised: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        try:
+            return await self._manager.__aexit__(kind, raised, traceback)
+        except BaseExceptionGroup as group:
+            error = lone(without_cancelled(group) or group)
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context  # `raise` replaces it with whatever ended the block
 
 
 @asynccontextmanager

@@ -49,7 +49,7 @@ class QuickCalls:
 
         patient = self._quick
         done.acquire()
-        trio.lowlevel.start_thread_soon(timed, deliver, name="quick call")
+        trio.lowlevel.start_thread_soon(timed, deliver)  # naming it would double the cost
         if not (patient and done.acquire(timeout=self._patience)):
             late.append(trio.Event())
             if not results:  # so `deliver` has yet to look at `late`

@@ -1,5 +1,6 @@
 """Interrupt latency among many streams, at rising rates."""
 
+import gc
 import itertools
 import time
 from random import Random
@@ -13,32 +14,35 @@ from ..samples import Sample, p99, values
 from ..worker import Bench
 
 SESSIONS, RATE, LIMIT_SECONDS = 1000, 5, 0.02
-RATES = (1, 2, RATE, 7, 10, 15, 20, 30, 50)
+RATES = (1, 2, 3, RATE, 7, 10, 15, 20, 30, 50)
 INTERRUPTS_A_SECOND = 40
 KEPT_UP = 0.95
 """The share of the scheduled deltas that must arrive."""
 HIGHEST_RATE = "The highest rate that holds, in deltas a second for each session"
+_TUNED = " (no full collections)"
 
 
-def rate_figure(sessions: int, rate: int) -> str:
-    return f"One of {sessions:,} streams, each at {rate} deltas a second"
+def rate_figure(sessions: int, rate: int, *, tuned: bool = False) -> str:
+    return f"One of {sessions:,} streams, each at {rate} deltas a second{_TUNED * tuned}"
 
 
 async def climb(
-    sessions: int, rates: tuple[int, ...], interrupts: int, seed: int, bench: Bench
+    sessions: int, rates: tuple[int, ...], interrupts: int, seed: int, tuned: bool, bench: Bench
 ) -> list[Sample]:
     """Up to the goal's rate in any case, and then until one does not hold."""
     samples, highest, holding = [], 0, True
+    if tuned:
+        gc.set_threshold(*gc.get_threshold()[:2], 2**30)
     async with open_crowd(bench, sessions) as crowd:
         for rate in rates:
-            if rate > RATE and not holding:
+            if (rate > RATE or tuned) and not holding:
                 break
-            found = await _at_rate(crowd, rate, interrupts, Random(seed), bench.name)
+            found = await _at_rate(crowd, rate, interrupts, Random(seed), bench.name, tuned)
             samples += found
             tail = p99(values(found)) or max(values(found))
             holding = tail <= LIMIT_SECONDS and all(found[0].checks.values())
             highest = rate if holding else highest
-    return [*samples, Sample(HIGHEST_RATE, bench.name, highest, "count")]
+    return [*samples, Sample(HIGHEST_RATE + _TUNED * tuned, bench.name, highest, "count")]
 
 
 async def interrupt_at(due: float, member: Member) -> float:
@@ -49,7 +53,7 @@ async def interrupt_at(due: float, member: Member) -> float:
 
 
 async def _at_rate(
-    crowd: Crowd, rate: int, interrupts: int, chance: Random, name: str
+    crowd: Crowd, rate: int, interrupts: int, chance: Random, name: str, tuned: bool
 ) -> list[Sample]:
     cue, latencies = endless_stream(rate), list[float]()
     await _start_spread_out(crowd, cue)
@@ -69,7 +73,13 @@ async def _at_rate(
     checks = {"Kept up": arrived >= KEPT_UP * rate * len(others) * (time.monotonic() - began)}
     await crowd.interrupt()
     return [
-        Sample(rate_figure(sessions, rate), name, latency, checks=checks, load=rate * sessions)
+        Sample(
+            rate_figure(sessions, rate, tuned=tuned),
+            name,
+            latency,
+            checks=checks,
+            load=None if tuned else rate * sessions,
+        )
         for latency in latencies
     ]
 

@@ -21,10 +21,10 @@ async def _alone(job_for: Callable[[Run], Job], run: Run) -> list[Sample]:
     return await run.in_fresh_processes(job_for(run), ["ours"], patience=3600)
 
 
-def _streams(run: Run) -> Job:
+def _streams(run: Run, *, tuned: bool = False) -> Job:
     if run.plan.quick:
-        return partial(climb, SESSIONS // 5, (RATE,), P99_SAMPLES, run.plan.seed)
-    return partial(climb, SESSIONS, RATES, 2 * P99_SAMPLES, run.plan.seed)
+        return partial(climb, SESSIONS // 5, (RATE,), P99_SAMPLES, run.plan.seed, tuned)
+    return partial(climb, SESSIONS, RATES, 2 * P99_SAMPLES, run.plan.seed, tuned)
 
 
 def _idle(run: Run) -> Job:
@@ -60,6 +60,7 @@ LOAD = Part(
             partial(_alone, _streams),
             [AtMost(rate_figure(SESSIONS, RATE), LIMIT_SECONDS, "p99")],
         ),
+        Measure("tuned-streams", partial(_alone, partial(_streams, tuned=True))),
         Measure(
             "idle",
             partial(_alone, _idle),

@@ -24,8 +24,8 @@ async def shielded(folder: str) -> str:
     return await asyncio.shield(ordinary(folder))
 
 
-async def exec_command(cmd: str) -> str:
-    """Run a shell command, and get its output."""
+async def exec_command(cmd: str, login: bool = False, yield_time_ms: int = 0) -> str:
+    """Run a shell command, and get its output. The server sends the other two for Codex."""
     process = await asyncio.create_subprocess_shell(
         cmd, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT, process_group=0
     )

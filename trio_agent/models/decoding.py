@@ -37,7 +37,8 @@ class Decoder(ABC):
             decoded = self._at_done() if data == b"[DONE]" else self._decode(parse_event(data))
         except MISSHAPEN as error:
             raise StreamFailed(unreadable(data, error)) from error
-        self._pass_on(decoded or ())
+        if decoded:
+            self._pass_on(decoded)
         return decoded is not None
 
     def _pass_on(self, decoded: Sequence[ModelEvent | ModelError]) -> None:

@@ -28,6 +28,8 @@ class Citations:
 
 def split_citations(text: str) -> tuple[str, Citations | None]:
     """Return the visible text, and what it cites, if anything. An unclosed block is hidden."""
+    if _OPEN not in text:
+        return text, None
     parts = _BLOCK.split(text)
     visible, blocks = "".join(parts[::2]), parts[1::2]
     entries = tuple(filter(None, map(_entry, _lines(blocks, "citation_entries"))))

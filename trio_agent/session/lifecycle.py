@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from operator import sub
+from typing import Any
 
-import attrs
 import trio
 
 from nurseries import Broadcast, Job, open_lone_nursery
@@ -201,31 +201,35 @@ class LiveTurn:
         transcript.end_step()
         self.parts.inbox.admit(withheld=self.parts.hooks.has("UserPromptSubmit"))
 
-        ending: TerminalEvent
         if self._abort_reason is not None:
             self._abort_task(job.error)
             if self.task.kind not in HOUSEKEEPING:
                 transcript.add(TURN_ABORTED)
-            ending = TurnAborted(
-                turn_id=self.id, reason=self._abort_reason, last_message=transcript.last_message
+            return TurnAborted(
+                reason=self._abort_reason,
+                last_message=transcript.last_message,
+                **self._figures(started_at),
             )
-        else:
-            error = None if job.error is None else self._as_turn_error(job.error)
-            if error is not None:
-                transcript.emit(ErrorEvent(submission_id=self.id, turn_id=self.id, error=error))
-            ending = TurnComplete(turn_id=self.id, error=error, last_message=transcript.answer)
-        allowed, blocked = map(sub, self._services.toolbox.traffic, self._traffic_before)
-        first_output = transcript.first_output_at
-        return attrs.evolve(
-            ending,
-            first_output=None if first_output is None else first_output - started_at,
-            proxy_allowed=allowed,
-            proxy_blocked=blocked,
-            usage=transcript.usage,
-            citations=tuple(transcript.citations),
-            tool_calls=transcript.tool_calls,
-            duration=trio.current_time() - started_at,
+        error = None if job.error is None else self._as_turn_error(job.error)
+        if error is not None:
+            transcript.emit(ErrorEvent(submission_id=self.id, turn_id=self.id, error=error))
+        return TurnComplete(
+            error=error, last_message=transcript.answer, **self._figures(started_at)
         )
+
+    def _figures(self, started_at: float) -> dict[str, Any]:
+        transcript, first_output = self._transcript, self._transcript.first_output_at
+        allowed, blocked = map(sub, self._services.toolbox.traffic, self._traffic_before)
+        return {
+            "turn_id": self.id,
+            "usage": transcript.usage,
+            "tool_calls": transcript.tool_calls,
+            "citations": tuple(transcript.citations),
+            "duration": trio.current_time() - started_at,
+            "first_output": None if first_output is None else first_output - started_at,
+            "proxy_allowed": allowed,
+            "proxy_blocked": blocked,
+        }
 
     def _abort_task(self, run_error: BaseException | None) -> None:
         errors = [run_error] if isinstance(run_error, Exception) else []

@@ -39,11 +39,12 @@ class Response:
         self.reasoning_counted = False
 
     def on_event(self, event: ModelEvent) -> None:
+        if isinstance(event, TextChunk):  # by far the most common
+            self._transcript.stream_text(self._draft(_A_MESSAGE, event.item_id), event.text)
+            return
         transcript = self._transcript
         turn_id = transcript.turn_id
         match event:
-            case TextChunk():
-                transcript.stream_text(self._draft(_A_MESSAGE, event.item_id), event.text)
             case ReasoningChunk():
                 draft = self._draft(_SOME_REASONING, event.item_id)
                 delta = ReasoningDelta(

@@ -74,7 +74,7 @@ class Sampler:
     async def _attempt(self, step: Step, calls: Calls) -> tuple[Response | Exception, bool]:
         """Send the request once. A failure is returned, so that it cancels no running tool."""
         items = items_to_send(self._history, images=step.turn.facts.images)
-        prompt = attrs.evolve(step.prompt(()), items=items)
+        prompt = step.prompt(items)
         async with open_lone_nursery() as tools:
             response = Response(self._transcript, self._history, partial(calls.start, tools))
             outcome: Response | Exception = response

@@ -1,6 +1,6 @@
 """What is fixed for a turn, and what is fixed for one request."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -44,7 +44,7 @@ class Step:
     data: dict[Any, Any] = attrs.Factory(dict)
     """The same, for this request and its calls."""
 
-    def prompt(self, items: tuple[Item, ...]) -> Prompt:
+    def prompt(self, items: Sequence[Item]) -> Prompt:
         turn = self.turn
         return Prompt(
             thread_id=turn.thread_id,

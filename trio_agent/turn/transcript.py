@@ -53,7 +53,9 @@ class Draft:
 
     def so_far(self) -> Streamed:
         if isinstance(self.item, AgentMessage):
-            return attrs.evolve(self.item, text="".join(self.text), partial=True)
+            return AgentMessage(
+                id=self.item.id, text="".join(self.text), phase=self.item.phase, partial=True
+            )
         return attrs.evolve(
             self.item, summary=self._texts("summary"), content=self._texts("content")
         )
@@ -143,7 +145,7 @@ class Transcript:
         if isinstance(whole, AgentMessage):
             final = item if isinstance(item, AgentMessage) else whole
             text, phase = final.text or whole.text, final.phase or whole.phase
-            whole = attrs.evolve(whole, text=text, phase=phase, partial=False)
+            whole = AgentMessage(id=whole.id, text=text, phase=phase)
         elif isinstance(item, Reasoning):
             summary, content = item.summary or whole.summary, item.content or whole.content
             whole = attrs.evolve(item, id=whole.id, summary=summary, content=content)
