@@ -19,7 +19,7 @@ INTERRUPTS_A_SECOND = 40
 KEPT_UP = 0.95
 """The share of the scheduled deltas that must arrive."""
 HIGHEST_RATE = "The highest rate that holds, in deltas a second for each session"
-_TUNED = " (no full collections)"
+_TUNED = " (collector off)"
 
 
 def rate_figure(sessions: int, rate: int, *, tuned: bool = False) -> str:
@@ -32,7 +32,7 @@ async def climb(
     """Up to the goal's rate in any case, and then until one does not hold."""
     samples, highest, holding = [], 0, True
     if tuned:
-        gc.set_threshold(*gc.get_threshold()[:2], 2**30)
+        gc.disable()
     async with open_crowd(bench, sessions) as crowd:
         for rate in rates:
             if (rate > RATE or tuned) and not holding:

@@ -88,7 +88,9 @@ def _open_terminal(
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("trio_agent"):
             raise
-        raise click.ClickException("install trio-agent with its `terminal` extra") from error
+        raise click.ClickException(
+            "For this, install trio-agent with its `terminal` extra."
+        ) from error
     launch = Launch(source_in(options), prompt, options["images"], earlier, pick)
     run_command(partial(interact, launch=launch))
 
