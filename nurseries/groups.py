@@ -45,7 +45,7 @@ class _LoneNursery:
         traceback: TracebackType | None,
     ) -> bool | None:
         try:
-            return await self._manager.__aexit__(kind, raised, traceback)
+            return await self._manager.__aexit__(kind, raised, traceback)  # noqa: ASYNC102
         except BaseExceptionGroup as group:
             error = lone(without_cancelled(group) or group)
         context = error.__context__

@@ -93,26 +93,42 @@ def address(file_cluster):
     return ray.get_runtime_context().gcs_address
 
 
-@pytest.fixture(scope="session")
-def second_node(address):
+@contextmanager
+def a_further_node(address):
+    """Its process, with the id that Ray gives it."""
     import ray
 
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", f"--address={address}"]
     command += ["--num-cpus=4", "--object-store-memory=100000000", "--disable-usage-stats"]
 
+    before = {each["NodeID"] for each in ray.nodes()}
+
     async def joined():
-        while len(ray.nodes()) < 2:
+        while not (new := {each["NodeID"] for each in ray.nodes()} - before):
             assert node.poll() is None
             await trio.sleep(0.05)
+        return new.pop()
 
     may_join = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     with subprocess.Popen([*command, "--block"], env=may_join, process_group=0) as node:
         try:
-            LOOP.run(joined)
+            node.id = LOOP.run(joined)
             yield node
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(node.pid, signal.SIGKILL)
+
+
+@pytest.fixture(scope="session")
+def second_node(address):
+    with a_further_node(address) as node:
+        yield node
+
+
+@pytest.fixture
+def doomed_node(address):
+    with a_further_node(address) as node:
+        yield node
 
 
 @pytest.fixture(scope="session")
