@@ -533,7 +533,10 @@ def test_global_state_is_restored_after_a_failure():
     assert state() == before
 
 
-def test_control_c_ends_the_sweep():
+def test_control_c_ends_the_sweep(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     async def scenario():
         async with trio.open_nursery():
             signal.raise_signal(signal.SIGINT)
