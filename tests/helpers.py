@@ -1,5 +1,6 @@
 """Shorthand that the tests share."""
 
+import random
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -43,6 +44,15 @@ async def until(events, kind, count=1):
         if not count:
             return event
     raise AssertionError(f"There was no {kind} event.")
+
+
+async def interrupt_at_random(session, turns, seed):
+    moments = random.Random(seed)
+    for _ in range(turns):
+        turn = await session.start_turn("Go")
+        for _ in range(moments.randrange(60)):
+            await trio.lowlevel.checkpoint()
+        await turn.interrupt()
 
 
 async def eventually(condition):

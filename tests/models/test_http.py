@@ -1,12 +1,19 @@
 """The Responses client, on real sockets."""
 
 import os
-import random
 import socket
 
 import pytest
 import trio
-from helpers import QUICK_RETRIES, eventually, of_type, open_in_memory, open_over_http, until
+from helpers import (
+    QUICK_RETRIES,
+    eventually,
+    interrupt_at_random,
+    of_type,
+    open_in_memory,
+    open_over_http,
+    until,
+)
 
 from trio_agent import AuthenticationFailed, Responses, RetryPolicy
 from trio_agent.testing import (
@@ -174,13 +181,8 @@ async def test_interrupts_at_random_moments_over_tls_leak_no_socket(tls):
         return len(os.listdir("/proc/self/fd"))  # noqa: PTH208
 
     async def interrupt_often(seed):
-        moments = random.Random(seed)
         async with open_in_memory(model) as session:
-            for _ in range(25):
-                turn = await session.start_turn("Go")
-                for _ in range(moments.randrange(60)):
-                    await trio.lowlevel.checkpoint()
-                await turn.interrupt()
+            await interrupt_at_random(session, 25, seed)
             answers.append((await session.run("Now answer")).text)
 
     answers = []

@@ -1,13 +1,12 @@
 """Every transport under cancellation, and a caller's own client and certificates."""
 
-import random
 import ssl
 
 import httpx
 import pytest
 import trio
 import trustme
-from helpers import QUICK_RETRIES, eventually, open_in_memory
+from helpers import QUICK_RETRIES, eventually, interrupt_at_random, open_in_memory
 
 from trio_agent import Responses, RetryPolicy
 from trio_agent.models import Chat
@@ -40,13 +39,8 @@ async def test_a_stop_at_any_step_leaks_no_socket(chaos, tls, kind, options, sec
 
 async def test_twenty_sessions_on_a_pool_of_two_leak_no_slot_in_a_thousand_interrupts(tls):
     async def interrupt_often(seed):
-        moments = random.Random(seed)
         async with open_in_memory(model) as session:
-            for _ in range(50):
-                turn = await session.start_turn("Go")
-                for _ in range(moments.randrange(60)):
-                    await trio.lowlevel.checkpoint()
-                await turn.interrupt()
+            await interrupt_at_random(session, 50, seed)
 
     async def meet():
         arrived.append(True)

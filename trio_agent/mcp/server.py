@@ -9,8 +9,8 @@ from typing import Literal, get_args
 import attrs
 
 from ..models.headers import HEADER_NAME
-from ..protocol.errors import AgentError
 from ..protocol.settings import positive
+from ..protocol.text import well_formed, without_secrets
 
 Approval = Literal["auto", "prompt", "approve"]
 
@@ -108,10 +108,7 @@ class McpServer:
 
     def redact(self, text: str) -> str:
         """Take out whatever the server was given that may be a secret."""
-        error = AgentError(text)
-        for secret in sorted(self._secrets(), key=len, reverse=True):
-            error.redact(secret)
-        return error.message
+        return without_secrets(well_formed(text), sorted(self._secrets(), key=len, reverse=True))
 
     def _own_variables(self) -> dict[str, str]:
         return {**_from_host(self.env_vars), **self.env}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
-from ..protocol.errors import ModelError
+from ..protocol.text import without_secrets
 from .served import ServedModel
 
 if TYPE_CHECKING:
@@ -35,11 +35,8 @@ class Realtime(ServedModel):
         self._open_socket = open_socket
 
     def connect(self) -> AbstractAsyncContextManager["Socket"]:
-        self._new_link()  # which refuses OpenAI without a key
+        self._check_for_a_key()
         return self._open_socket(self._endpoint)
 
     def redacted(self, message: str) -> str:
-        error = ModelError(message)
-        for secret in self._endpoint.secrets:
-            error.redact(secret)
-        return error.message
+        return without_secrets(message, self._endpoint.secrets)

@@ -91,10 +91,13 @@ class ServedModel:
         return f"<{type(self).__name__} {self.name!r} at {self._endpoint.shown_url}>"
 
     def _new_link(self) -> "HttpLink":
+        self._check_for_a_key()
+        return self._link_type(self._endpoint)
+
+    def _check_for_a_key(self) -> None:
         endpoint = self._endpoint
         if self._is_openai and endpoint.client is None and "authorization" not in endpoint.headers:
             raise AuthenticationFailed(
                 "There is no API key. Set OPENAI_API_KEY, or name another server in "
                 "OPENAI_BASE_URL."
             )
-        return self._link_type(endpoint)

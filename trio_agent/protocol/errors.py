@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from .text import well_formed
+from .text import well_formed, without_secrets
 
 
 class AgentError(Exception):
@@ -23,8 +23,7 @@ class AgentError(Exception):
 
     def redact(self, secret: str) -> None:
         """Take out a secret that a server echoed, before the message is shown or stored."""
-        if len(secret) >= 8:  # a shorter one is a placeholder, and would match plain words
-            self.args = (self.message.replace(secret, "[secret]"),)
+        self.args = (without_secrets(self.message, [secret]),)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AgentError) and (self.code, self.message) == (

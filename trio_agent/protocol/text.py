@@ -1,6 +1,7 @@
 """Make outside text safe to store and send."""
 
 from collections import deque
+from collections.abc import Iterable
 
 CHARS_PER_TOKEN = 4
 """A rough rate, for limits that are given in tokens."""
@@ -11,6 +12,14 @@ def well_formed(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """Take out what a server may have echoed, before the text is shown or stored."""
+    for secret in secrets:
+        if len(secret) >= 8:  # a shorter one is a placeholder, and would match plain words
+            text = text.replace(secret, "[secret]")
+    return text
 
 
 class HeadAndTail:
