@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -94,12 +94,13 @@ def address(file_cluster):
 
 
 @contextmanager
-def a_further_node(address):
+def a_further_node(address, *options):
     """Its process, with the id that Ray gives it."""
     import ray
 
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", f"--address={address}"]
     command += ["--num-cpus=4", "--object-store-memory=100000000", "--disable-usage-stats"]
+    command += ["--block", *options]
 
     before = {each["NodeID"] for each in ray.nodes()}
 
@@ -110,7 +111,7 @@ def a_further_node(address):
         return new.pop()
 
     may_join = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
-    with subprocess.Popen([*command, "--block"], env=may_join, process_group=0) as node:
+    with subprocess.Popen(command, env=may_join, process_group=0) as node:
         try:
             node.id = LOOP.run(joined)
             yield node
@@ -126,9 +127,14 @@ def second_node(address):
 
 
 @pytest.fixture
-def doomed_node(address):
-    with a_further_node(address) as node:
-        yield node
+def add_seat(address):
+    """Starts a node with one of the resource "seat", which no other node has."""
+    with ExitStack() as nodes:
+
+        def start():
+            return nodes.enter_context(a_further_node(address, '--resources={"seat": 1}'))
+
+        yield partial(trio.to_thread.run_sync, start)
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -251,34 +250,22 @@ async def test_the_turns_of_a_dead_driver_stop(address, postgres, store, tmp_pat
         assert outline(session.history)[1:] == ["call: hang", "unknown", "turn_aborted"]
 
 
-async def test_a_session_outlives_its_node(doomed_node, store):
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    other = doomed_node.id
-    # A soft wish is passed over until the scheduler knows of the node. A hard one waits for that.
-    there = NodeAffinitySchedulingStrategy(other, soft=False)
-    while True:
-        with suppress(ray.exceptions.TaskUnschedulableError):
-            probe = ray.remote(num_cpus=0, scheduling_strategy=there)(lambda: None).remote()
-            await trio.to_thread.run_sync(ray.get, probe, abandon_on_cancel=True)
-            break
-    options = {
-        "scheduling_strategy": NodeAffinitySchedulingStrategy(other, soft=True),
-        "num_cpus": 0,
-    }
+async def test_a_session_outlives_its_node(add_seat, store):
+    # Ray may pass over a wish for a node, but never a need for a resource.
+    doomed, options = await add_seat(), {"resources": {"seat": 1}, "num_cpus": 0}
     async with (
         open_cluster(store=store, workers=1, actor_options=options) as cluster,
         cluster.open_session(obedient()) as session,
     ):
         turn = await session.start_turn("stall")
         events = await read_until(turn, "text_delta")
-        assert [worker.node_id for worker in cluster.workers] == [other]
-        os.killpg(doomed_node.pid, signal.SIGTERM)
+        assert [worker.node_id for worker in cluster.workers] == [doomed.id]
+        spare = await add_seat()
+        os.killpg(doomed.pid, signal.SIGTERM)
         events += await rest_of(turn)
 
         # While the node is on its way down, it may get the replacement, which then dies too.
         await eventually(
-            lambda: session.worker_pid in [w.pid for w in cluster.workers if w.node_id != other]
+            lambda: session.worker_pid in [w.pid for w in cluster.workers if w.node_id == spare.id]
         )
         await check_promises(session, store, events)
