@@ -7,19 +7,20 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import pytest
 import trio
 from postgres_server import run_postgres
+from remote_tools import PATIENT
 
 from trio_agent import FileStore, open_session
 from trio_agent.cluster import open_cluster
 from trio_agent.store import PostgresStore
 
-TEST_SECONDS = 90
+TEST_SECONDS = 120
 
 if Path("/proc/net/route").read_text().count("\n") > 1:
     raise pytest.UsageError("These tests must have no network. Start them with run.py.")
@@ -93,48 +94,19 @@ def address(file_cluster):
     return ray.get_runtime_context().gcs_address
 
 
-@contextmanager
-def a_further_node(address, *options):
-    """Its process, with the id that Ray gives it."""
-    import ray
-
+@pytest.fixture(scope="session")
+def second_node(address):
+    """Its process. `cluster` waits until it has joined."""
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", f"--address={address}"]
-    command += ["--num-cpus=4", "--object-store-memory=100000000", "--disable-usage-stats"]
-    command += ["--block", *options]
-
-    before = {each["NodeID"] for each in ray.nodes()}
-
-    async def joined():
-        while not (new := {each["NodeID"] for each in ray.nodes()} - before):
-            assert node.poll() is None
-            await trio.sleep(0.05)
-        return new.pop()
-
+    command += ["--num-cpus=1", "--object-store-memory=100000000", "--disable-usage-stats"]
+    command += ["--dashboard-agent-listen-port=0", "--block"]
     may_join = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     with subprocess.Popen(command, env=may_join, process_group=0) as node:
         try:
-            node.id = LOOP.run(joined)
             yield node
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(node.pid, signal.SIGKILL)
-
-
-@pytest.fixture(scope="session")
-def second_node(address):
-    with a_further_node(address) as node:
-        yield node
-
-
-@pytest.fixture
-def add_seat(address):
-    """Starts a node with one of the resource "seat", which no other node has."""
-    with ExitStack() as nodes:
-
-        def start():
-            return nodes.enter_context(a_further_node(address, '--resources={"seat": 1}'))
-
-        yield partial(trio.to_thread.run_sync, start)
 
 
 @pytest.fixture(scope="session")
@@ -150,12 +122,14 @@ def store(postgres):
 
 @pytest.fixture(scope="session")
 def cluster(store, second_node):
-    with LOOP.entered(open_cluster(workers=2, store=store)) as cluster:
+    """A worker on each node. Ray may pass over a wish to spread, but not a need for a resource."""
+    seated = {"resources": {"seat": 1}, "num_cpus": 0}
+    with LOOP.entered(open_cluster(workers=2, store=store, actor_options=seated)) as cluster:
         yield cluster
 
 
 @pytest.fixture(params=["local", "remote"])
 def opener(request, store):
     if request.param == "local":
-        return partial(open_session, store=store)
-    return request.getfixturevalue("cluster").open_session
+        return partial(open_session, store=store, limits=PATIENT)
+    return partial(request.getfixturevalue("cluster").open_session, limits=PATIENT)

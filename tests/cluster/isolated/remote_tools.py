@@ -7,8 +7,13 @@ from pathlib import Path
 import attrs
 import trio
 
-from trio_agent import ToolContext, load_history, tool
+from trio_agent import Limits, ToolContext, load_history, tool
+from trio_agent.store import postgres
 from trio_agent.testing import ScriptedModel, calls, says, stalls
+
+postgres.RELEASE_SECONDS = 60  # so that even on a busy machine a closed thread is free at once
+PATIENT = Limits(grace=60, store_wait=60)
+"""Nothing here overstays, so these only keep a busy machine from cutting a wait short."""
 
 
 @attrs.frozen

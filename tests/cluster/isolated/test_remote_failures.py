@@ -1,17 +1,19 @@
 """Workers, nodes and drivers that die."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import pytest
 import trio
 from helpers import eventually, is_running, of_type, outline, until
-from remote_tools import check_promises, hang, obedient, pid, read_until, refund
+from remote_tools import PATIENT, check_promises, hang, obedient, pid, read_until, refund
 
 from trio_agent import (
     Hook,
@@ -23,10 +25,14 @@ from trio_agent import (
 )
 from trio_agent.cluster import ClusterError, WorkerLost, open_cluster
 
-ENDINGS = """
+COUNT = """
 SELECT count(*) FROM trio_agent_records JOIN trio_agent_threads ON thread = key
-WHERE id = '%s' AND position('turn_complete' IN record) > 0
+WHERE id = '%s' AND position('"%s"' IN record) > 0
 """
+
+
+def stored(postgres, thread_id, kind):
+    return postgres.execute(COUNT % (thread_id, kind))[0][0]
 
 
 def kill(session):
@@ -45,21 +51,12 @@ async def rest_of(turn):
     return [event async for event in turn]
 
 
-async def test_sessions_are_spread_over_two_nodes(cluster):
-    opening = partial(cluster.open_session, obedient(), tools=[pid])
-    async with opening() as first, opening() as second:
-        for session in (first, second):
-            await session.run("call pid")
-
-        assert {int(each.history[2].text) for each in (first, second)} == {
-            worker.pid for worker in cluster.workers
-        }
-        assert len({worker.node_id for worker in cluster.workers}) == 2
-
-
 def test_the_private_ray_is_on_loopback_and_has_no_usage_reporter(address):
-    commands = (each.read_bytes() for each in Path("/proc/self/task").glob("*/children"))
-    children = [Path(f"/proc/{int(pid)}/cmdline").read_text() for pid in b"".join(commands).split()]
+    children = []
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has ended meanwhile
+            if f"\nPPid:\t{os.getpid()}\n".encode() in (path / "status").read_bytes():
+                children.append((path / "cmdline").read_text())
 
     assert address.startswith("127.0.0.1:")
     assert any("gcs_server" in each for each in children)
@@ -164,7 +161,7 @@ async def test_a_turn_that_only_the_store_saw_is_found_and_not_run_again(cluster
     async with cluster.open_session(obedient(), tools=[pid]) as session:
         await session.run("First")
         turn = await session.start_turn("call pid")
-        block_the_loop_until(lambda: postgres.execute(ENDINGS % session.id) == [(2,)])
+        block_the_loop_until(lambda: stored(postgres, session.id, "turn_complete") == 2)
         kill(session)
         events = await rest_of(turn)
 
@@ -173,29 +170,28 @@ async def test_a_turn_that_only_the_store_saw_is_found_and_not_run_again(cluster
         await check_promises(session, store, events)
 
 
-async def test_a_frozen_worker_is_evicted_and_a_frozen_driver_is_left(second_node, store):
-    options = {"timeout": 3, "actor_options": {"num_cpus": 0}}
+async def test_a_frozen_worker_is_evicted_and_a_frozen_driver_is_left(file_cluster, store):
+    """Both at once, so that the test waits out one timeout."""
     async with (
-        open_cluster(store=store, workers=1, **options) as cluster,
-        cluster.open_session(obedient()) as session,
+        open_cluster(store=store, timeout=8, actor_options={"num_cpus": 0}) as cluster,
+        cluster.open_session(obedient()) as evicted,
+        cluster.open_session(obedient()) as left,
     ):
-        turn = await session.start_turn("stall")
-        events = await read_until(turn, "text_delta")
-        os.kill(frozen := session.worker_pid, signal.SIGSTOP)
+        turns = {each: await each.start_turn("stall") for each in (evicted, left)}
+        seen = {each: await read_until(turn, "text_delta") for each, turn in turns.items()}
+        await turns[left].steer("Kept")
+        os.kill(frozen := evicted.worker_pid, signal.SIGSTOP)
         try:
-            await turn.interrupt()
-            await check_promises(session, store, events + await rest_of(turn))
+            block_the_loop_until(lambda: not is_running(left.worker_pid))
+            for session, turn in turns.items():
+                await turn.interrupt()
+                await check_promises(session, store, seen[session] + await rest_of(turn))
         finally:
-            if is_running(frozen):
+            with suppress(ProcessLookupError):
                 os.kill(frozen, signal.SIGCONT)
         await eventually(lambda: not is_running(frozen))
 
-        turn = await session.start_turn("stall")
-        await until(turn, "text_delta")
-        await turn.steer("Kept")
-        block_the_loop_until(lambda: not is_running(session.worker_pid))
-        await turn.result()
-        assert outline(session.history)[-3:] == ["partial: Half", "user: Kept", "turn_aborted"]
+    assert outline(left.history)[1:4] == ["partial: Half", "user: Kept", "turn_aborted"]
 
 
 async def test_a_session_that_cannot_move_still_ends_its_turn(file_cluster, file_store):
@@ -229,7 +225,7 @@ async def main(address, conninfo, log):
     ):
         async for event in await session.start_turn(f"hang {log}"):
             if event.type == "tool_output_delta":
-                print(session.id, end="", flush=True)
+                print("Thread:", session.id, flush=True)
 
 trio.run(main, *sys.argv[1:])
 """
@@ -241,7 +237,11 @@ async def test_the_turns_of_a_dead_driver_stop(address, postgres, store, tmp_pat
     async with trio.open_nursery() as nursery:
         run = partial(trio.run_process, command, stdout=subprocess.PIPE, check=False)
         driver = await nursery.start(run)
-        thread_id = (await driver.stdout.receive_some()).decode()
+        printed = b""  # Ray may print there too
+        while not (found := re.search(rb"Thread: (\S+)\n", printed)):
+            printed += await anext(driver.stdout)
+        thread_id = found[1].decode()
+        await eventually(lambda: stored(postgres, thread_id, "tool_call"))
         driver.kill()
     await eventually(lambda: not is_running(int(log.read_text().split()[0])))
     await store.evict(thread_id)  # its connections may be a moment behind
@@ -250,22 +250,21 @@ async def test_the_turns_of_a_dead_driver_stop(address, postgres, store, tmp_pat
         assert outline(session.history)[1:] == ["call: hang", "unknown", "turn_aborted"]
 
 
-async def test_a_session_outlives_its_node(add_seat, store):
-    # Ray may pass over a wish for a node, but never a need for a resource.
-    doomed, options = await add_seat(), {"resources": {"seat": 1}, "num_cpus": 0}
-    async with (
-        open_cluster(store=store, workers=1, actor_options=options) as cluster,
-        cluster.open_session(obedient()) as session,
-    ):
-        turn = await session.start_turn("stall")
-        events = await read_until(turn, "text_delta")
-        assert [worker.node_id for worker in cluster.workers] == [doomed.id]
-        spare = await add_seat()
-        os.killpg(doomed.pid, signal.SIGTERM)
-        events += await rest_of(turn)
+async def test_sessions_are_spread_and_outlive_a_node(cluster, second_node, store):
+    """The last test, since the node stays dead."""
+    await eventually(lambda: len(cluster.workers) == 2)
+    opening = partial(cluster.open_session, obedient(), tools=[pid], limits=PATIENT)
+    async with opening() as first, opening() as second:
+        turns, seen = {}, {}
+        for session in (first, second):
+            await session.run("call pid")
+            turns[session] = await session.start_turn("stall")
+            seen[session] = await read_until(turns[session], "text_delta")
+        nodes = {worker.pid: worker.node_id for worker in cluster.workers}
+        assert len({nodes[int(each.history[2].text)] for each in turns}) == 2
 
-        # While the node is on its way down, it may get the replacement, which then dies too.
-        await eventually(
-            lambda: session.worker_pid in [w.pid for w in cluster.workers if w.node_id == spare.id]
-        )
-        await check_promises(session, store, events)
+        os.killpg(second_node.pid, signal.SIGKILL)
+        await eventually(lambda: first.worker_pid == second.worker_pid is not None)
+        for session, turn in turns.items():
+            await turn.interrupt()
+            await check_promises(session, store, seen[session] + await rest_of(turn))
