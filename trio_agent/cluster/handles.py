@@ -31,6 +31,7 @@ from ..protocol.images import ImageSource
 from ..protocol.items import Mail, new_id
 from ..protocol.ops import TurnOptions
 from ..protocol.review import ReviewTarget
+from .calls import Calls
 from .ledger import Input
 from .messages import Stop
 from .proxy import Proxy
@@ -40,9 +41,9 @@ from .turns import TurnMirror
 class RemoteTurn:
     """A `Turn` that runs on a worker."""
 
-    def __init__(self, proxy: Proxy, mirror: TurnMirror) -> None:
+    def __init__(self, calls: Calls, mirror: TurnMirror) -> None:
         self.id = mirror.id
-        self._proxy = proxy
+        self._calls = calls
         self._mirror = mirror
         self._loop = trio.lowlevel.current_trio_token()
 
@@ -54,7 +55,7 @@ class RemoteTurn:
 
     async def steer(self, text: str, *, images: Iterable[ImageSource] = ()) -> None:
         op = await _load(text, {"images": images, "expected_turn_id": self.id})
-        await self._proxy.call("steer", text, options={"images": op.images}, input=_input(op))
+        await self._calls.call("steer", text, options={"images": op.images}, input=_input(op))
 
     async def interrupt(self) -> None:
         self.interrupt_nowait()
@@ -62,10 +63,10 @@ class RemoteTurn:
 
     def interrupt_nowait(self) -> None:
         if self._mirror.result is None:
-            self._proxy.tell(Stop(self.id))
+            self._calls.tell(Stop(self.id))
 
     def stop_after_step(self) -> None:
-        self._proxy.tell(Stop(self.id, after_step=True))
+        self._calls.tell(Stop(self.id, after_step=True))
 
     def interrupt_from_thread(self) -> None:
         with suppress(trio.RunFinishedError):
@@ -83,6 +84,8 @@ class RemoteSession:
     def __init__(self, proxy: Proxy, thread_id: str) -> None:
         self.id = thread_id
         self._proxy = proxy
+        self._calls = proxy.calls
+        self._mirror = proxy.mirror
         self._loop = trio.lowlevel.current_trio_token()
 
     def __repr__(self) -> str:
@@ -95,54 +98,53 @@ class RemoteSession:
 
     @property
     def history(self) -> tuple[Item, ...]:
-        return tuple(self._proxy.history)
+        return tuple(self._mirror.history)
 
     @property
     def settings(self) -> Settings:
-        return cast(Settings, self._proxy.mirrored["settings"])
+        return cast(Settings, self._mirror.state["settings"])
 
     @property
     def usage(self) -> Usage:
-        return cast(Usage, self._proxy.mirrored["usage"])
+        return cast(Usage, self._mirror.state["usage"])
 
     @property
     def rate_limits(self) -> tuple[RateLimit, ...]:
-        return tuple(self._proxy.mirrored["rate_limits"])
+        return tuple(self._mirror.state["rate_limits"])
 
     @property
     def active_turn(self) -> ActiveTurn | None:
-        turn: ActiveTurn | None = self._proxy.mirrored.get("active_turn")
-        return turn
+        return cast(ActiveTurn | None, self._mirror.state["active_turn"])
 
     @property
     def mcp_servers(self) -> tuple[McpStatus, ...]:
-        return tuple(self._proxy.mirrored["mcp_servers"])
+        return tuple(self._mirror.state["mcp_servers"])
 
     @property
     def terminals(self) -> dict[int, str]:
-        return dict(self._proxy.mirrored["terminals"])
+        return dict(self._mirror.state["terminals"])
 
     @property
     def mailbox(self) -> tuple[Mail, ...]:
-        return tuple(self._proxy.mirrored["mailbox"])
+        return tuple(self._mirror.state["mailbox"])
 
     @property
     def agents(self) -> tuple[AgentInfo, ...]:
-        return tuple(self._proxy.mirrored["agents"])
+        return tuple(self._mirror.state["agents"])
 
     async def run(self, text: str, **options: Unpack[TurnOptions]) -> TurnResult:
         mirror = await self._start(text, options)
         mirror.events.close()
-        turn = RemoteTurn(self._proxy, mirror)
+        turn = RemoteTurn(self._calls, mirror)
         try:
             return await turn.result()
         finally:
             if mirror.result is None:
                 turn.interrupt_nowait()
-                await self._proxy.wait_though_cancelled(mirror.ended)  # noqa: ASYNC102 - shielded
+                await self._calls.wait_though_cancelled(mirror.ended)  # noqa: ASYNC102 - shielded
 
     async def start_turn(self, text: str, **options: Unpack[TurnOptions]) -> RemoteTurn:
-        return RemoteTurn(self._proxy, await self._start(text, options))
+        return RemoteTurn(self._calls, await self._start(text, options))
 
     async def start_task(self, task: SessionTask) -> RemoteTurn:
         return await self._start_other("start_task", task, task.kind)
@@ -154,16 +156,16 @@ class RemoteSession:
         return await self._start_other("start_review", target, "review", model=model)
 
     async def compact(self) -> TurnResult:
-        return cast(TurnResult, await self._proxy.call("compact"))
+        return cast(TurnResult, await self._calls.call("compact"))
 
     async def rollback(self, turns: int = 1, *, undo_files: bool = False) -> None:
-        await self._proxy.call("rollback", turns, options={"undo_files": undo_files})
+        await self._calls.call("rollback", turns, options={"undo_files": undo_files})
 
     async def diff(self) -> str:
-        return str(await self._proxy.call("diff"))
+        return str(await self._calls.call("diff"))
 
     async def interrupt_tree(self, agent: str = ROOT) -> None:
-        pending = self._proxy.begin_call("interrupt_tree", agent)  # even if cancelled
+        pending = self._calls.begin("interrupt_tree", agent)  # even if cancelled
         await pending.done.wait()
         if pending.error is not None:
             raise pending.error
@@ -173,27 +175,26 @@ class RemoteSession:
     ) -> str:
         options = {"client_message_id": client_message_id, "trace": trace}
         input = _input(op, client_message_id) if isinstance(op, UserInput) else None
-        return str(await self._proxy.call("submit", op, options=options, input=input))
+        return str(await self._calls.call("submit", op, options=options, input=input))
 
     def subscribe(self) -> Subscription[Event]:
-        return self._proxy.bus.subscribe()
+        return self._mirror.bus.subscribe()
 
     def set_tools(self, tools: Iterable[Tool]) -> None:
         """If the worker refuses them, that comes as a warning."""
-        pending = self._proxy.begin_call("set_tools", tools := tuple(tools))
-        pending.on_success = partial(self._proxy.changes.update, tools=tools)
+        self._calls.begin("set_tools", tuple(tools))
 
     def interrupt_from_thread(self) -> None:
-        if (turn_id := self._proxy.active_turn) is not None:
+        if (turn := self.active_turn) is not None:
             with suppress(trio.RunFinishedError):
-                self._loop.run_sync_soon(self._proxy.tell, Stop(turn_id, has_no_handle=True))
+                self._loop.run_sync_soon(self._calls.tell, Stop(turn.id, has_no_handle=True))
 
     async def _start(self, text: str, options: Mapping[str, Any]) -> TurnMirror:
         op = await _load(text, options)
         loaded = {**options, "images": op.images}
         return cast(
             TurnMirror,
-            await self._proxy.call(
+            await self._calls.call(
                 "start_turn", text, options=loaded, input=_input(op), opens="regular"
             ),
         )
@@ -201,8 +202,8 @@ class RemoteSession:
     async def _start_other(
         self, method: str, argument: object, kind: str, **options: object
     ) -> RemoteTurn:
-        mirror = await self._proxy.call(method, argument, options=options, opens=kind)
-        return RemoteTurn(self._proxy, mirror)
+        mirror = await self._calls.call(method, argument, options=options, opens=kind)
+        return RemoteTurn(self._calls, mirror)
 
 
 async def _load(text: str, options: Mapping[str, Any]) -> UserInput:

@@ -13,6 +13,7 @@ import trio
 from nurseries import Subscription, open_lone_nursery
 
 from .. import (
+    AgentEvent,
     ErrorEvent,
     Event,
     Interrupt,
@@ -87,11 +88,11 @@ class Hosting:
         with self._opening:
             # In a thread, since it may import modules.
             options = await trio.to_thread.run_sync(wire.unpack, request.options)
-            options |= wire.unpack(request.changes)
             options |= {name: partial(self._ask, name) for name in request.callbacks}
             mended = None
-            if request.ledger is not None:
-                ledger = wire.unpack(request.ledger)
+            if request.move is not None:
+                changes, ledger = await trio.to_thread.run_sync(wire.unpack, request.move)
+                options |= changes
                 mended = await take_over(self._store, options, ledger, self._timeout)
             async with open_session(store=self._store, **options) as session:
                 events = session.subscribe()
@@ -213,7 +214,8 @@ class Hosting:
         if old[:kept] != new[:kept]:
             kept = 0
         now = {name: getattr(session, name) for name in wire.MIRRORED}
-        changed = {name: value for name, value in now.items() if self._mirrored.get(name) != value}
+        known = self._mirrored.items()
+        changed = {name: value for name, value in now.items() if (name, value) not in known}
         if changed or not kept == len(old) == len(new):
             self._history, self._mirrored = new, now
             self._post(wire.State(kept, new[kept:], changed))
@@ -221,6 +223,8 @@ class Hosting:
 
 def _portable(event: Event) -> Event:
     """A model or a task of the user's may raise errors of its own."""
+    if isinstance(event, AgentEvent):
+        return attrs.evolve(event, event=_portable(event.event))
     if isinstance(event, ErrorEvent | StreamError | TurnComplete) and event.error is not None:
         return attrs.evolve(event, error=wire.portable(event.error))
     return event

@@ -13,7 +13,7 @@ from nurseries import open_lone_nursery
 from ..protocol.errors import explain
 from . import messages as wire
 from .engine import wait_for
-from .errors import WorkerLost
+from .errors import ClusterError, WorkerLost
 from .worker import Worker
 
 START_SECONDS = 60
@@ -31,7 +31,10 @@ class Link:
             "max_concurrency": 2,  # a poll and a send
             "max_restarts": 0,
         }
-        self._actor: Any = ray.remote(**options)(Worker).remote(store, timeout)
+        try:
+            self._actor: Any = ray.remote(**options)(Worker).remote(store, timeout)
+        except (TypeError, ValueError) as error:
+            raise ClusterError(f"Ray refuses the actor_options: {explain(error)}") from error
         self._timeout = timeout
         self._keys = itertools.count()
         self._sessions: dict[int, trio.MemorySendChannel[wire.ToDriver]] = {}

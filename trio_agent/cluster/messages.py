@@ -74,11 +74,9 @@ def pack_error(error: Exception) -> bytes:
 class Open:
     options: bytes
     """The arguments of `open_session`."""
-    changes: bytes
-    """Those that have changed since."""
     callbacks: tuple[str, ...]
-    ledger: bytes | None
-    """Set when the session comes from a worker that died."""
+    move: bytes | None
+    """After a worker's death: the arguments that have changed since, and the driver's ledger."""
 
 
 @attrs.frozen

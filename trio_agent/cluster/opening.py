@@ -59,12 +59,14 @@ class Cluster:
             try:
                 await proxy.opened.wait()
                 if proxy.thread_id is None:
-                    raise proxy.failure or ClusterError("The worker closed the session unasked.")
+                    raise proxy.mirror.failure or ClusterError(
+                        "The worker closed the session unasked."
+                    )
                 yield RemoteSession(proxy, proxy.thread_id)
             finally:
                 proxy.close()
-        if proxy.failure is not None:
-            raise proxy.failure
+        if proxy.mirror.failure is not None:
+            raise proxy.mirror.failure
 
 
 @asynccontextmanager

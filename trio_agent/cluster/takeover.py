@@ -31,9 +31,9 @@ async def take_over(
     """Leave the thread whole and closed, for `open_session` to resume."""
     began = trio.current_time()
     while True:
+        waited = trio.current_time() - began  # before the attempt, so that the last one may evict
+        tail, may_evict = Tail(ledger.last_stored_turn), waited > EVICT_AFTER_SECONDS
         try:
-            tail = Tail(ledger.last_stored_turn)
-            may_evict = trio.current_time() - began > EVICT_AFTER_SECONDS
             async with aclosing(await _claim(store, options["resume"], tail, may_evict)) as log:
                 model, withhold = options["settings"].model, _vets_input(options)
                 mended = mend(ledger, tail, model=model, withhold=withhold, warning=_MOVED)
@@ -44,7 +44,7 @@ async def take_over(
         except (ThreadNotFound, ThreadUnreadable):
             raise
         except (StoreError, OSError):
-            if trio.current_time() - began > patience:
+            if waited > patience:
                 raise
         await trio.sleep(RETRY_SECONDS)
 

@@ -46,13 +46,16 @@ def refund() -> str:
 def _obey(request):
     """The same on any worker, as it goes only by the last input."""
     last = request["input"][-1]
-    match last["content"][0]["text"].split() if last.get("role") == "user" else None:
+    text = last["content"][0]["text"] if last.get("role") == "user" else None
+    match text and text.rpartition("\n\n")[2].removesuffix("</agent_message>").split():
         case ["stall"]:
             return says("Half", stalls())
         case ["call", name]:
             return calls(name)
         case ["hang", path]:
             return calls("hang", path=path)
+        case ["spawn", *task]:
+            return calls("spawn_agent", task_name="a", message=" ".join(task))
         case None:
             return "Done."
         case words:

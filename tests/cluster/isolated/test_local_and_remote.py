@@ -13,6 +13,7 @@ from trio_agent import (
     SessionClosed,
     Settings,
     Shutdown,
+    SubAgents,
     ThreadBusy,
     ThreadNotFound,
     ToolApproval,
@@ -167,6 +168,23 @@ async def test_the_approver_runs_in_the_driver_and_is_cancelled_by_an_interrupt(
         assert "Broke" in results[2].warnings[0]
         await check_promises(session, store, [event async for event in turn])
         assert cancelled == ["refund"]
+
+
+async def test_a_sub_agent_asks_the_drivers_approver_and_reports(opener, store):
+    async def approver(request):
+        await trio.lowlevel.checkpoint()
+        return "approved"
+
+    options = {"tools": [refund], "approver": approver, "sub_agents": SubAgents()}
+    async with opener(obedient(), **options) as session:
+        with session.subscribe() as events:
+            await session.run("spawn call refund")
+            assert (await until(events, "agent_status", 3)).status == "completed"
+        [child] = session.agents
+
+        assert outline(await load_history(store, child.thread_id))[2] == "output: refunded"
+        [report] = [*session.mailbox, *of_type(session.history, "mail")]
+        assert (report.author, report.text) == ("/root/a", "Done.")
 
 
 @pytest.mark.parametrize("what", ["run", "block"])

@@ -13,12 +13,17 @@ from pathlib import Path
 import pytest
 import trio
 from helpers import eventually, is_running, of_type, outline, until
+from realtime_server import serve_realtime
 from remote_tools import PATIENT, check_promises, hang, obedient, pid, read_until, refund
 
 from trio_agent import (
     Hook,
+    Realtime,
+    RealtimeConversationStart,
+    RefreshConfig,
     SessionClosed,
     Settings,
+    SubAgents,
     ThreadNotFound,
     UserInput,
     open_session,
@@ -84,6 +89,9 @@ async def test_one_death_and_all_that_its_sessions_were_doing(file_cluster, file
     async def let_pass(event):
         await trio.lowlevel.checkpoint()
 
+    async def note_prompt(event):
+        await trio.Path(tmp_path / "hooked").touch()
+
     async def approver(request):
         try:
             await trio.sleep_forever()
@@ -102,6 +110,10 @@ async def test_one_death_and_all_that_its_sessions_were_doing(file_cluster, file
         await calling.run("Finished")
         await idle.run("Finished", settings=Settings(model="other"))
         idle.set_tools([pid])
+        await idle.submit(RefreshConfig(hooks=[Hook("UserPromptSubmit", note_prompt)]))
+        with idle.subscribe() as events:
+            await idle.submit(RefreshConfig(hooks=["No hook"]))
+            await until(events, "error")
         turns = {
             calling: (await calling.start_turn(f"hang {log}"), "tool_output_delta"),
             streaming: (await streaming.start_turn("stall"), "text_delta"),
@@ -120,11 +132,13 @@ async def test_one_death_and_all_that_its_sessions_were_doing(file_cluster, file
                 await compacting.compact()
         assert (int(idle.history[-2].text), idle.settings.model) == (idle.worker_pid, "other")
         assert idle.worker_pid != dead
+        assert (tmp_path / "hooked").exists()
 
         for session, (turn, _) in turns.items():
             result = await turn.result()
             assert result.status == "interrupted"
             assert "worker died" in result.warnings[0]
+            assert session.active_turn is None
             await check_promises(session, file_store, seen[session] + await rest_of(turn))
 
     assert outline(calling.history)[:8] == [
@@ -136,6 +150,31 @@ async def test_one_death_and_all_that_its_sessions_were_doing(file_cluster, file
     assert outline(streaming.history)[1:3] == ["partial: Half", "user: Not vetted"]
     assert streaming.history[2].withheld
     assert withdrawn.is_set()
+
+
+async def test_a_conversation_and_a_sub_agent_end_with_their_worker(cluster):
+    async def from_the_child(kind):
+        while (event := (await until(events, "agent_event")).event).type != kind:
+            pass
+        return event
+
+    async with serve_realtime(check=False) as peer:
+        options = {"sub_agents": SubAgents(), "realtime": Realtime(base_url=peer.base_url)}
+        async with cluster.open_session(obedient(), limits=PATIENT, **options) as session:
+            events, voice = session.subscribe(), session.subscribe()
+            await session.submit(RealtimeConversationStart())
+            await until(voice, "realtime_started")
+            await peer.call("c1", prompt="Tidy up")
+            await until(voice, "turn_complete")
+            await session.run("spawn stall")
+            await from_the_child("text_delta")
+            kill(session)
+
+            assert isinstance((await until(voice, "realtime_closed")).error, WorkerLost)
+            assert (await from_the_child("turn_aborted")).last_message == "Half"
+            assert (await until(events, "agent_status")).status == "closed"
+            assert [(each.path, each.status) for each in session.agents] == [("/root/a", "closed")]
+            assert "Tidy up" in session.history[0].text
 
 
 async def test_turns_that_the_database_missed_outlive_their_worker(cluster, store, postgres):
