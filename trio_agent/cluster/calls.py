@@ -16,6 +16,8 @@ from .mirror import SessionMirror
 
 CANCEL_SECONDS = 1
 """How long past the grace period a cancelled call waits to learn what became of it."""
+MAX_SENDS = 3
+"""A call may be what kills its workers."""
 _SAFE_TO_REPEAT = ("set_tools", "diff", "interrupt_tree")
 
 
@@ -29,7 +31,7 @@ class Pending:
     opens: str | None
     """The kind of turn that it starts."""
     has_output: bool
-    sent: bool = False
+    sends: int = 0
     abandoned: bool = False
     done: trio.Event = attrs.Factory(trio.Event)
     value: Any = None
@@ -119,8 +121,8 @@ class Calls:
         self.post = post
         for call_id, pending in list(self._pending.items()):
             method = pending.call.method
-            repeatable = not pending.sent or pending.input or method in _SAFE_TO_REPEAT
-            if repeatable and not pending.abandoned:
+            repeatable = not pending.sends or pending.input or method in _SAFE_TO_REPEAT
+            if repeatable and not pending.abandoned and pending.sends < MAX_SENDS:
                 self._send(pending)
             else:
                 lost = f"The worker died during {method}, which may or may not have taken effect."
@@ -131,20 +133,21 @@ class Calls:
             self._fail(call_id, error)
 
     def _send(self, pending: Pending) -> None:
-        pending.sent = self.post is not None
-        if pending.sent and pending.input is not None:
-            self._mirror.ledger.inputs[pending.call.id] = pending.input
-        self.tell(pending.call)
+        if self.post is not None:
+            pending.sends += 1
+            if pending.input is not None:
+                self._mirror.ledger.inputs[pending.call.id] = pending.input
+            self.post(pending.call)
 
     async def _took_effect(self, pending: Pending) -> bool:
-        if pending.sent:
+        if pending.sends:
             self.tell(wire.Cancel(pending.call.id))
             await self.wait_though_cancelled(pending.done)
         return pending.done.is_set() and pending.error is None
 
     def _abandon(self, pending: Pending) -> None:
         pending.abandoned = True
-        if not pending.sent:
+        if not pending.sends:
             del self._pending[pending.call.id]
 
     def _fail(self, call_id: int, error: Exception) -> None:

@@ -17,9 +17,6 @@ from .. import (
     WarningEvent,
 )
 
-MAX_STREAMED_CHARACTERS = 2**20
-"""For each open item."""
-
 
 @attrs.define
 class Input:
@@ -30,20 +27,14 @@ class Input:
 
 
 @attrs.define
-class Streamed:
-    pieces: list[str] = attrs.Factory(list)
-    size: int = 0
-
-
-@attrs.define
 class SeenTurn:
     events: list[Event] = attrs.Factory(list)
     """Without the deltas."""
-    streamed: dict[str, Streamed] = attrs.Factory(dict)
+    streamed: dict[str, list[str]] = attrs.Factory(dict)
     unstored: bool = False
 
     def text_of(self, item_id: str) -> str:
-        return "".join(self.streamed.get(item_id, Streamed()).pieces)
+        return "".join(self.streamed.get(item_id, ()))
 
 
 @attrs.define
@@ -64,10 +55,7 @@ class Ledger:
             if isinstance(event, ErrorEvent):  # a submission was refused
                 self._strike(self._call_with_id(event.submission_id))
         elif isinstance(event, TextDelta | ToolOutputDelta):
-            streamed = turn.streamed.setdefault(event.item_id, Streamed())
-            if streamed.size < MAX_STREAMED_CHARACTERS:
-                streamed.pieces.append(event.text)
-                streamed.size += len(event.text)
+            turn.streamed.setdefault(event.item_id, []).append(event.text)
         elif not isinstance(event, ReasoningDelta):
             self._note(turn, event)
 

@@ -18,6 +18,7 @@ from remote_tools import PATIENT, check_promises, hang, obedient, pid, read_unti
 
 from trio_agent import (
     Hook,
+    Limits,
     Realtime,
     RealtimeConversationStart,
     RefreshConfig,
@@ -29,6 +30,8 @@ from trio_agent import (
     open_session,
 )
 from trio_agent.cluster import ClusterError, WorkerLost, open_cluster
+from trio_agent.cluster.calls import Calls
+from trio_agent.cluster.mirror import SessionMirror
 
 COUNT = """
 SELECT count(*) FROM trio_agent_records JOIN trio_agent_threads ON thread = key
@@ -81,6 +84,22 @@ async def test_what_cannot_travel_fails_one_call_and_is_named(cluster):
             with pytest.raises(ClusterError, match=cause):
                 await session.submit(value)
             assert (await session.run("Fine")).text == "Fine"
+
+
+async def test_a_call_that_kills_each_worker_is_given_up():
+    calls, sent = Calls(SessionMirror(Limits())), []
+    pending = calls.begin("diff")
+    for _ in range(4):
+        calls.go_to(sent.append)
+    await pending.done.wait()
+
+    assert (len(sent), type(pending.error)) == (3, WorkerLost)
+
+
+async def test_options_that_ray_refuses_are_named(file_cluster, file_store):
+    with pytest.raises(ClusterError, match=r"actor_options.*nonsense"):
+        async with open_cluster(store=file_store, actor_options={"nonsense": 1}):
+            pass
 
 
 async def test_one_death_and_all_that_its_sessions_were_doing(file_cluster, file_store, tmp_path):
