@@ -165,6 +165,30 @@ async def test_audio_past_the_queue_is_dropped_with_one_warning():
     assert sum("audio" in frame for frame in peer.frames) == 256
 
 
+async def test_a_server_that_makes_calls_and_takes_no_answers_is_left(monkeypatch):
+    monkeypatch.setattr("trio_agent.session.conversation.UNSENT_FRAMES", 2)
+    async with talking() as (_, events, peer):
+        monkeypatch.setattr("trio_agent.models.socket.Socket.send", lambda *_: trio.sleep_forever())
+        with suppress(ConnectionClosed):
+            for number in range(6):
+                await peer.call(f"c{number}", "remain_silent")
+
+        assert "not taking" in (await events.receive()).error.message
+
+
+async def test_what_the_sdk_calls_optional_may_be_missing_and_a_failed_transcription_warns():
+    heard = "conversation.item.input_audio_transcription"
+    call = {"type": "function_call", "call_id": "c", "name": "remain_silent", "status": None}
+    async with talking() as (_, events, peer):
+        await peer.send(f"{heard}.delta", item_id="i")
+        await peer.send(f"{heard}.failed", item_id="i", error={"message": "No such model"})
+        await peer.send("conversation.item.done", item=call)
+
+        assert (await events.receive()).text == ""
+        assert "No such model" in (await events.receive()).message
+        assert (await peer.next())["item"]["call_id"] == "c"
+
+
 async def test_an_error_is_a_warning_and_a_lost_socket_ends_the_conversation():
     async with talking("Still here.") as (session, events, peer):
         await peer.send("error", error={"type": "invalid_request_error", "message": f"Bad {KEY}"})

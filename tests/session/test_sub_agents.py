@@ -3,7 +3,7 @@ import json
 import pytest
 import trio
 from agents_script import WAIT, spawns, speaker, tree_model
-from helpers import add, nap, of_type, outline, outputs, until, user_texts, waiting
+from helpers import add, nap, of_type, open_in_memory, outline, outputs, until, user_texts, waiting
 from scenarios import guarded, shielded, stubborn
 from workbench import needs_bubblewrap, runs
 
@@ -14,6 +14,8 @@ from trio_agent import (
     Hook,
     InterAgentCommunication,
     InterruptTree,
+    LimitReached,
+    Limits,
     MemoryStore,
     Settings,
     StoreError,
@@ -148,6 +150,29 @@ async def test_a_spawn_past_a_limit_fails_at_once(limit, autojump_clock):
         refusals = [each.text for each in outputs(session) if each.status == "failed"]
         assert [f"SubAgents.{limit}" in text for text in refusals] == [True]
         assert result.ending.duration < 1
+
+
+async def test_mail_for_an_agent_that_is_opening_is_bounded(autojump_clock):
+    model = tree_model({"/root": [spawns("a"), WAIT, calls("close_agent", target="a")]})
+    async with open_tree(model, open_in_memory, limits=Limits(pending_inputs=2)) as session:
+        await session.run("Go")
+        await trio.sleep(1)
+        mail = InterAgentCommunication("News", author="me", recipient="a")
+        for _ in range(2):
+            session.submit_now(mail)
+
+        with pytest.raises(LimitReached, match="pending_inputs"):
+            session.submit_now(mail)
+
+
+async def test_no_setting_makes_a_tree_too_deep_to_stop(autojump_clock):
+    model = tree_model({}, lambda request: stalls() if request["input"][1:] else spawns("a"))
+    limits = SubAgents(max_depth=1000, max_running=1000)
+    async with open_tree(model, open_in_memory, sub_agents=limits) as session:
+        await session.start_turn("Go")
+        await trio.sleep(1)
+
+        assert len(session.agents) == 64
 
 
 async def test_the_deepest_agent_cannot_spawn(autojump_clock):

@@ -149,6 +149,8 @@ class Dialogue:
                     self._warn(classify(failure))
                 if self._response_wanted:
                     self.ask_for_a_response()
+            case "conversation.item.input_audio_transcription.failed":
+                self._warn(ModelError(f"Speech was not transcribed. {classify(event['error'])}"))
             case "conversation.item.done" | "response.output_item.done":
                 self._item_done(event["item"])
             case "error":
@@ -156,7 +158,7 @@ class Dialogue:
             case str() if kind in _TRANSCRIPTS:
                 role, field = _TRANSCRIPTS[kind]
                 item_id, final = _id(event["item_id"]), field != "delta"
-                text = well_formed(event[field] or "")
+                text = well_formed(event.get(field) or "")
                 self._emit(RealtimeTranscript(item_id=item_id, role=role, text=text, final=final))
 
     def _play(self, item_id: str, data: bytes, now: float) -> None:
@@ -180,7 +182,7 @@ class Dialogue:
                 self._send({"type": "conversation.item.truncate", **cut})
 
     def _item_done(self, item: Json) -> None:
-        if item.get("type") != "function_call" or item.get("status", "completed") != "completed":
+        if item.get("type") != "function_call" or item.get("status") not in ("completed", None):
             return
         if (call_id := _id(item["call_id"])) in self._calls:
             return

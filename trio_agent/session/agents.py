@@ -140,19 +140,6 @@ class Agent:
                 return agent
         raise _unknown(path)
 
-    @property
-    def has_news(self) -> bool:
-        if self.seat is None:
-            return False
-        turn = self.seat.director.active
-        return len(self.seat.services.mailbox) > 0 or bool(turn and turn.parts.inbox.pending)
-
-    @property
-    def is_alone(self) -> bool:
-        """No mail can come: every other agent is idle, or waits for some too."""
-        others = (each for each in self.root.family() if each is not self and each.takes_a_place)
-        return all(each in self.tree.waiters and not each.has_news for each in others)
-
     def wake_a_waiter(self) -> None:
         """After a turn's end, in case no agent is left at work. The deepest has the first go."""
         waiter = max(self.tree.waiters, key=lambda each: each.path.count("/"), default=None)
@@ -262,6 +249,8 @@ class Agent:
     def _open_for(self, delivery: Delivery) -> None:
         if self.parent is None or self.parent.seat is None:
             raise SessionClosed("The session is closing.")
+        if len(self._backlog) >= (limit := self.parent.seat.services.limits.pending_inputs):
+            raise LimitReached(f"{limit} messages wait for {self.path} (Limits.pending_inputs).")
         if delivery.trigger_turn:
             self._check_for_a_place()
         if self._gone is None:

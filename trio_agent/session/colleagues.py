@@ -14,6 +14,9 @@ from ..protocol.settings import Settings
 from .agents import Agent, Delivery, Seat
 from .lifecycle import LiveTurn
 
+DEEPEST = 64
+"""Whatever `max_depth` says, since mail and stops go down a tree by recursion."""
+
 
 @attrs.frozen
 class Colleagues:
@@ -23,7 +26,7 @@ class Colleagues:
 
     @property
     def may_spawn(self) -> bool:
-        return self._agent.path.count("/") <= self._agent.tree.limits.max_depth
+        return self._agent.path.count("/") <= min(self._agent.tree.limits.max_depth, DEEPEST)
 
     @property
     def _seat(self) -> Seat:
@@ -65,10 +68,10 @@ class Colleagues:
         me = self._agent
         me.tree.waiters.append(me)
         try:
-            await self._seat.services.mailbox.wait_until(lambda: me.has_news or me.is_alone)
+            await self._seat.services.mailbox.wait_until(lambda: _has_news(me) or _is_alone(me))
         finally:
             me.tree.waiters.remove(me)
-        return me.has_news
+        return _has_news(me)
 
     async def interrupt(self, target: str) -> None:
         await wait_for_endings(self._below(target).interrupt())
@@ -117,6 +120,19 @@ async def _arrival(delivery: Delivery) -> None:
         await delivery.done.wait()
     if delivery.error is not None:
         raise delivery.error
+
+
+def _has_news(agent: Agent) -> bool:
+    if agent.seat is None:
+        return False
+    turn = agent.seat.director.active
+    return len(agent.seat.services.mailbox) > 0 or bool(turn and turn.parts.inbox.pending)
+
+
+def _is_alone(agent: Agent) -> bool:
+    """No mail can come: every other agent is idle, or waits for some too."""
+    others = (each for each in agent.root.family() if each is not agent and each.takes_a_place)
+    return all(each in agent.tree.waiters and not _has_news(each) for each in others)
 
 
 def _is_conversation(item: Item) -> bool:

@@ -37,7 +37,8 @@ HandOff = Callable[[str, str], LiveTurn]
 
 UNSENT_AUDIO_FRAMES = 256
 UNSENT_FRAMES = 1024
-"""Of any other kind. Past it, typed text is refused."""
+"""Of any other kind. Past it, typed text is refused, and at twice that the conversation ends."""
+_NOT_TAKING = "The realtime server is not taking what it is sent."
 TRANSCRIPT_ENTRIES = 50
 HAND_OFFS_IN_A_ROW = 20
 """With no word from the user."""
@@ -82,7 +83,7 @@ class Conversation:
 
     def read(self, text: str) -> None:
         if len(self._unsent) - self._unsent_audio >= UNSENT_FRAMES:
-            raise LimitReached("The realtime server is not taking what it is sent.")
+            raise LimitReached(_NOT_TAKING)
         self._transcript.append(("user", text))
         self._hand_offs = 0
         self._dialogue.say(f"[USER] {text}")
@@ -127,6 +128,8 @@ class Conversation:
     def _queue(self, frame: Json | bytes) -> None:
         self._unsent.append(frame)
         self._news.unpark()
+        if len(self._unsent) - self._unsent_audio > 2 * UNSENT_FRAMES:
+            self.close("failed", LimitReached(_NOT_TAKING))
 
     def _emit(self, event: RealtimeEvent | WarningEvent) -> None:
         if self.closed:
