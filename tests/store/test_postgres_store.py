@@ -1,5 +1,6 @@
 """PostgresStore under rivals, restarts and lost replies."""
 
+import math
 import pickle
 import subprocess
 import sys
@@ -192,7 +193,7 @@ async def test_a_claim_that_lands_after_its_caller_has_left_is_given_up(postgres
 
 
 async def test_a_database_that_does_not_answer_is_an_error(conninfo):
-    await PostgresStore(conninfo).list()
+    await PostgresStore(conninfo, timeout=math.inf).list()
     with psycopg.connect(conninfo) as blocker:
         blocker.execute("LOCK trio_agent_threads")
         with pytest.raises(StoreError, match=r"not answered|statement timeout"):

@@ -20,6 +20,7 @@ from . import postgres_sql as sql
 T = TypeVar("T")
 Connection = psycopg.Connection[tuple[Any, ...]]
 
+_LONGEST_MILLISECONDS = 2**31 - 1
 _NOTICE_A_DEAD_SERVER = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -125,7 +126,7 @@ class Pool:
     def _connect(self) -> Connection:
         connection = psycopg.connect(autocommit=True, **self._parameters)
         try:
-            limit = str(max(1, round(self._timeout * 1000)))
+            limit = str(round(min(max(self._timeout * 1000, 1), _LONGEST_MILLISECONDS)))
             connection.execute(sql.GREET, {"owner": self.owner, "milliseconds": limit})
             if connection.execute(sql.HAS_TABLES).fetchone() != (True,):
                 with connection.transaction():
