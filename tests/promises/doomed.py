@@ -7,10 +7,19 @@ import trio
 
 from trio_agent import FileStore, ToolContext, open_session, tool
 from trio_agent.testing import ScriptedModel, calls, says, thinks
+from trio_agent.turn import calls as turn_calls
+
+turn_calls.WRITE_AHEAD_SECONDS = 60  # so that even on a busy machine a call is stored first
 
 
 def tell(*words):
     os.write(1, " ".join(words).encode() + b"\n")
+
+
+@tool
+async def hang(context: ToolContext) -> str:
+    tell("ran", context.call_id, "hangs")
+    await trio.sleep_forever()
 
 
 @tool
@@ -32,9 +41,11 @@ model = ScriptedModel(then=reply)
 
 async def main(folder, thread_id=None):
     async with open_session(
-        model, tools=[act], store=FileStore(folder), resume=thread_id
+        model, tools=[act, hang], store=FileStore(folder), resume=thread_id
     ) as session:
         tell("thread", session.id)
+        if thread_id is None:  # later kills fall where they may
+            model.replies += [calls("act"), calls("hang")]
         while True:
             result = await session.run("Go")
             if not result.warnings:

@@ -1,5 +1,6 @@
 """Each promise's check fails for a runtime, or a tool, that breaks that promise."""
 
+import httpx
 import pytest
 import trio
 from helpers import add
@@ -18,6 +19,8 @@ from trio_agent.testing import (
     disturb_turn,
     open_checked_session,
     request_problems,
+    serve,
+    stalls,
 )
 from trio_agent.turn import Inbox, Transcript
 from trio_agent.turn import calls as turn_calls
@@ -181,6 +184,21 @@ def test_the_strict_model_names_each_kind_of_invalid_history(items, problem):
 
     assert problem in found
     assert request_problems({"input": [USER, REASONING, CALL, OUTPUT]}) == []
+
+
+async def test_a_checked_turn_takes_a_steer_with_images(tmp_path):
+    (image := tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    async with open_checked_session(ScriptedModel(stalls())) as session:
+        turn = await session.start_turn("Go")
+        await turn.steer("Look", images=[image])
+        await turn.interrupt()
+
+        assert len(session.history[1].images) == 1
+
+
+async def test_the_scripted_server_outlives_a_request_for_its_models():
+    async with serve(ScriptedModel()) as server, httpx.AsyncClient(trust_env=False) as client:
+        assert (await client.get(f"{server.base_url}/models")).status_code == 404
 
 
 async def test_a_script_that_runs_out_fails_the_turn():

@@ -57,6 +57,9 @@ class ScriptedServer:
             self.open_connections -= 1
 
     def _respond(self, path: str, body: bytes) -> tuple[Reply, Iterator[Piece]]:
+        if not body:  # as from a client that asks for /models
+            reply = fails(404, f"This server has nothing to get at {path}")
+            return reply, reply.pieces(Wire(0, self.model.name))
         reply, pieces = self.model.respond(body)
         if reply.status == 200 and "/compact" in path:
             return reply, _unstreamed(pieces)

@@ -90,8 +90,8 @@ class _TurnSpy(_Spy):
     def __aiter__(self) -> AsyncIterator[Event]:
         return aiter(cast(Turn, self._real))
 
-    async def steer(self, text: str) -> None:
-        await self._real.steer(text)
+    async def steer(self, text: str, **options: Any) -> None:
+        await self._real.steer(text, **options)
         self._seen.accepted_texts[text] += 1
 
     async def interrupt(self) -> None:
