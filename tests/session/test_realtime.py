@@ -166,9 +166,12 @@ async def test_audio_past_the_queue_is_dropped_with_one_warning():
 
 
 async def test_a_server_that_makes_calls_and_takes_no_answers_is_left(monkeypatch):
+    async def never_send(socket, data):
+        await trio.sleep_forever()
+
     monkeypatch.setattr("trio_agent.session.conversation.UNSENT_FRAMES", 2)
     async with talking() as (_, events, peer):
-        monkeypatch.setattr("trio_agent.models.socket.Socket.send", lambda *_: trio.sleep_forever())
+        monkeypatch.setattr("trio_agent.models.socket.Socket.send", never_send)
         with suppress(ConnectionClosed):
             for number in range(6):
                 await peer.call(f"c{number}", "remain_silent")
