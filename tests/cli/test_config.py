@@ -95,6 +95,7 @@ async def test_an_unknown_key_gets_a_warning_with_a_guess(server):
             'model_provider = "x"\n[model_providers.x]\nbase_url = "https://x"\nca_bundle="a.pem"',
             "a.pem",
         ),
+        ('project_root_markers = [""]', "Expected the name of a file"),
         ("[model_providers.openai]", "built-in name"),
         ('model_instructions_file = "gone.md"', "gone.md"),
     ],
@@ -111,10 +112,7 @@ async def test_a_wrong_config_names_its_fault_and_exits_with_2(server, home, con
 async def test_a_projects_config_and_rules_apply_only_once_it_is_trusted(
     server, home, tmp_path, trusted
 ):
-    (tmp_path / ".trio-agent" / "rules").mkdir(parents=True)
-    (tmp_path / ".trio-agent/rules/a.rules").write_text(
-        'prefix_rule(["touch"], decision="forbidden")'
-    )
+    forbid_touch(tmp_path / ".trio-agent")
     (tmp_path / ".trio-agent/config.toml").write_text('model = "theirs"\nopenai_base_url = "bad"')
     (home / "config.toml").write_text(f'[projects."{tmp_path}"]\ntrust_level = "trusted"' * trusted)
     server.model.replies += [calls("exec_command", cmd="touch made"), "Done."]
@@ -123,6 +121,39 @@ async def test_a_projects_config_and_rules_apply_only_once_it_is_trusted(
     assert server.model.requests[0]["model"] == ("theirs" if trusted else "gpt-5")
     assert (tmp_path / "made").exists() != trusted
     assert ("cannot set openai_base_url" if trusted else "If you trust this folder") in done.err
+
+
+def forbid_touch(folder):
+    (folder / "rules").mkdir(parents=True)
+    (folder / "rules/a.rules").write_text('prefix_rule(["touch"], decision="forbidden")')
+
+
+@needs_bubblewrap
+async def test_oss_with_the_guardian_and_without_the_users_config_and_rules(server, home, tmp_path):
+    forbid_touch(home)
+    (tmp_path / ".trio-agent").mkdir()
+    config = f'model = "mine"\nodd = 1\n[projects."{tmp_path}"]\ntrust_level = "trusted"'
+    (home / "config.toml").write_text(config)
+    outside = calls(
+        "exec_command", cmd=f"touch {home}/made", sandbox_permissions="require_escalated"
+    )
+    server.model.replies += [outside, '{"outcome": "allow"}', "Done."]
+    flags = "--oss --approve-for-me --ignore-user-config --ignore-rules --strict-config --trust"
+    url = f"model_providers.ollama.base_url={server.base_url}/oss"
+    done = await trio_agent("exec", "Hi", "-c", url, *flags.split())
+
+    assert (done.status, (home / "made").exists()) == (0, True), done.err
+    assert server.request_heads[0][":path"] == "/v1/oss/responses"
+    assert server.model.requests[0]["model"] == "gpt-oss:20b"
+    assert (home / "config.toml").read_text() == config
+
+
+@pytest.mark.parametrize("key", ["odd=1", "hooks.Odd=[]"])
+async def test_a_strict_config_stops_at_what_would_be_ignored(server, key):
+    done = await trio_agent("exec", "Hi", "--strict-config", "-c", key)
+
+    assert (done.status, server.model.requests) == (2, [])
+    assert "allows no warning" in done.err
 
 
 async def test_a_broken_rules_file_stops_the_run_with_its_line(server, home):

@@ -128,6 +128,8 @@ async def test_piped_input_is_the_prompt_or_joins_it(server, arguments, stdin, p
     [
         ([], b"", 2, "no prompt"),
         (["two", "words"], b"", 2, "in quotes"),
+        (["review", "--base", ""], b"", 2, "It is empty"),
+        (["Go", "--yolo", "-s", "read-only"], b"", 2, "cannot be read-only"),
         (["Go"], b"caf\xe9", 1, "UTF-8"),
         (["Go"], b"x" * 5_000_000, 1, "limit of 1,048,576"),
         (["resume", "unknown", "Go"], b"", 1, "no thread unknown"),
@@ -151,15 +153,16 @@ async def test_a_silent_pipe_is_explained_and_ctrl_c_ends_the_wait(server):
         assert await process.wait() == -signal.SIGINT
 
 
-async def test_ctrl_c_stores_the_turn_and_the_thread_can_be_resumed(server, home):
+async def test_ctrl_c_stores_the_turn_and_the_thread_can_be_resumed(server, home, tmp_path):
     server.model.replies += [says("Half", stalls()), "The rest."]
-    async with started("exec", "Go") as process:
+    (last := tmp_path / "last").write_text("An earlier answer.")
+    async with started("exec", "Go", "-o", "last") as process:
         await read_until(process.stderr, "Half")
         process.send_signal(signal.SIGINT)
 
         assert await process.wait() == -signal.SIGINT
         assert await read_until(process.stderr) == "\n[interrupted]\n"
-        assert await read_until(process.stdout) == ""
+        assert await read_until(process.stdout) == last.read_text() == ""
 
     assert (await trio_agent("exec", "resume", only_thread(home), "Go on")).out == "The rest.\n"
     assert (await stored(home))[:4] == ["user: Go", "partial: Half", "turn_aborted", "user: Go on"]

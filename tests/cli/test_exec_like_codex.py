@@ -100,6 +100,17 @@ async def test_exec_review_reads_its_instructions_from_a_pipe_over_a_websocket(s
     assert "Look closely" in json.dumps(server.frames)
 
 
+async def test_an_interrupted_review_completes_its_commands(server):
+    server.model.replies.append(runs("sleep 60", yield_time_ms=30_000))
+    async with started("review", "Look", "--json") as process:
+        out = await read_until(process.stdout, "item.started")
+        process.terminate()
+        out += await read_until(process.stdout)
+
+    calls_shown = [json.loads(line)["type"] for line in out.splitlines() if "sleep 60" in line]
+    assert calls_shown == ["item.started", "item.completed"]
+
+
 @pytest.fixture
 def collected(home):
     """The bodies that a collector gets, by their path. The user's config names it."""

@@ -1,5 +1,7 @@
 """A stored thread goes on with the provider that it had."""
 
+from urllib.parse import urlsplit
+
 import pytest
 from commands import trio_agent
 
@@ -21,10 +23,31 @@ async def test_exec_records_the_provider_and_a_fork_goes_back_to_it(server, home
     assert not server.model.requests
 
 
+async def test_a_thread_leaves_its_server_only_for_one_that_is_named(server):
+    server.model.then = "Done."
+    async with serve(ScriptedModel(then="Done.")) as mine:
+        await trio_agent("exec", "--base-url", mine.base_url, "Secret")
+        refused = await trio_agent("exec", "resume", "--last", "More")
+        assert (refused.status, server.model.requests) == (2, [])
+        assert f"'openai@{urlsplit(mine.base_url).netloc}'" in refused.err
+
+        await trio_agent("exec", "resume", "--last", "--base-url", server.base_url, "More")
+    assert (len(mine.model.requests), len(server.model.requests)) == (1, 1)
+
+
+@pytest.mark.parametrize("stored", ["openai", None])
+def test_a_thread_with_no_stored_address_is_not_moved_in_silence(stored, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://me:secret@localhost:1/v1?key=secret")
+    warnings, turn = [], TurnStarted(turn_id="turn", model="gpt-5", provider=stored)
+    ConfigSource(folder=tmp_path, overrides=(), flags={}).going_on_from(turn, warnings.append)
+
+    assert [each.partition(", and ")[2] for each in warnings] == ["now uses 'openai@localhost:1'."]
+
+
 def going_on(folder, provider, **chosen):
     source = ConfigSource(folder=folder, **{"overrides": (), "flags": {}} | chosen)
     turn = TurnStarted(turn_id="turn", model="qwen", provider=provider)
-    config, _ = source.going_on_from(turn).load()
+    config, _ = source.going_on_from(turn, pytest.fail).load()
     return config.model_provider, config.model
 
 
@@ -37,7 +60,8 @@ def going_on(folder, provider, **chosen):
         ("mine", {"profile": "away"}, ("ollama", "usual")),
         ("mine", {"local": True}, ("local", "")),
         ("local", {}, ("local", "")),
-        (None, {}, ("openai", "usual")),
+        ("openai@a:1", {"overrides": ("openai_base_url=http://b",)}, ("openai", "usual")),
+        ("openai", {}, ("openai", "usual")),
     ],
 )
 def test_only_an_explicit_choice_moves_a_thread(stored, chosen, wanted, home, tmp_path):

@@ -1,4 +1,4 @@
-"""A crash and a full disk, as `trio-agent exec` meets them."""
+"""A crash, a full disk, a flood and a stall, as `trio-agent exec` meets them."""
 
 import json
 import resource
@@ -10,7 +10,7 @@ from commands import read_until, started, trio_agent
 from helpers import eventually, is_running
 from workbench import runs
 
-from trio_agent.testing import ScriptedModel, says, serve, waits
+from trio_agent.testing import ScriptedModel, pauses, says, sends, serve, waits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc and prlimit.")
 
@@ -44,6 +44,18 @@ async def test_after_a_crash_the_command_is_dead_and_is_not_run_again(model, tmp
     assert len(log.read_text().splitlines()) == 1
     [output] = [each for each in model.requests[-1]["messages"] if each["role"] == "tool"]
     assert "unknown" in output["content"]
+
+
+async def test_endless_keep_alives_are_retried_and_a_flood_keeps_its_end(model):
+    model.replies.append(says(*[sends(b": alive\n\n") + pauses(0.1)] * 600))
+    model.then = lambda request: "Done." if "300000" in str(request) else runs("seq 300000")
+    limit = "model_providers.chat.stream_progress_timeout_ms=300"
+    events = (await trio_agent("-c", limit, *EXEC, "Go")).events
+
+    assert [events[n]["type"] for n in (2, -1)] == ["error", "turn.completed"]
+    assert any(
+        x.get("item", {}).get("aggregated_output", "").endswith("\n300000\n") for x in events
+    )
 
 
 async def test_on_a_full_disk_the_answer_comes_with_a_warning_and_the_thread_resumes(model, home):

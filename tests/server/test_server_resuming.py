@@ -6,7 +6,7 @@ import pytest
 import trio
 from app_rig import Refused, connected_to, in_process, words
 
-from trio_agent import MemoryStore
+from trio_agent import MemoryStore, open_session
 from trio_agent.cli.app_server import _Setups
 from trio_agent.server import app, open_app_server
 from trio_agent.testing import FaultyStore, ScriptedModel, calls, says, serve, stalls
@@ -35,9 +35,9 @@ async def default(monkeypatch):
         yield server
 
 
-def with_the_config(folder):
+def with_the_config(folder, store=None):
     return connected_to(
-        open_app_server(_Setups([]).prepare, MemoryStore(), cwd=folder, home=folder)
+        open_app_server(_Setups([]).prepare, store or MemoryStore(), cwd=folder, home=folder)
     )
 
 
@@ -62,6 +62,46 @@ async def test_a_thread_and_its_fork_stay_with_their_provider(default, home, tmp
 
         (home / "config.toml").write_text('model_provider = "ollama"')
         assert (await peer.call("thread/fork", threadId=thread))["modelProvider"] == "openai"
+
+
+async def test_a_thread_leaves_its_server_only_if_the_request_says_so(default, home, tmp_path):
+    elsewhere = {"openai_base_url": "http://127.0.0.1:1"}
+    async with with_the_config(tmp_path) as peer:
+        await peer.run(thread := await peer.thread(), model="qwen")
+        assert (await peer.call("thread/fork", threadId=thread))["model"] == "qwen"
+
+        (home / "config.toml").write_text(
+            'openai_base_url = "{openai_base_url}"'.format(**elsewhere)
+        )
+        with pytest.raises(Refused, match="last used the provider 'openai@127"):
+            await peer.start(thread, cwd=str(home))
+        await peer.call("thread/unsubscribe", threadId=thread)
+        with pytest.raises(Refused, match="last used the provider 'openai@127"):
+            await peer.call("thread/resume", threadId=thread)
+        for named in {"modelProvider": "openai"}, {"config": elsewhere}:
+            reply = await peer.call("thread/resume", threadId=thread, excludeTurns=True, **named)
+            assert (reply["modelProvider"], reply["model"]) == ("openai", "qwen")
+            await peer.call("thread/unsubscribe", threadId=thread)
+
+
+async def test_a_thread_with_no_stored_provider_is_not_moved_in_silence(default, tmp_path):
+    async with open_session(ScriptedModel("Hi."), store=(store := MemoryStore())) as session:
+        await session.run("Go")
+    async with with_the_config(tmp_path, store) as peer:
+        await peer.call("thread/resume", threadId=session.id)
+
+    assert "now uses 'openai@127" in peer.notes("warning")[0]["message"]
+
+
+async def test_a_fork_that_cannot_open_leaves_no_copy(default, home, tmp_path):
+    async with with_the_config(tmp_path) as peer:
+        await peer.run(thread := await peer.thread())
+        (home / "rules").mkdir()
+        (home / "rules/broken.rules").write_text("(")
+        with pytest.raises(Refused, match="broken"):
+            await peer.call("thread/fork", threadId=thread)
+
+        assert [each["id"] for each in (await peer.call("thread/list"))["data"]] == [thread]
 
 
 async def test_the_config_of_a_resume_applies_each_time(default, tmp_path):

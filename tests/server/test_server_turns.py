@@ -172,6 +172,14 @@ async def test_client_tools_questions_and_permissions_are_answered(tmp_path):
     assert "rest of this session" in outputs[4]
 
 
+async def test_a_flood_of_output_keeps_its_end(tmp_path):
+    async with in_process(ScriptedModel(runs("seq 300000"), "Done."), tmp_path) as peer:
+        await peer.run(await peer.thread())
+
+    output = peer.items("commandExecution")[0]["aggregatedOutput"]
+    assert (output[:4], output[-8:]) == ("1\n2\n", "\n300000\n")
+
+
 async def test_a_background_terminal_is_typed_into_listed_and_ended(tmp_path):
     model = ScriptedModel(runs("cat", tty=True, yield_time_ms=0), types("hi\n"), "Done.")
     async with in_process(model, tmp_path) as peer:

@@ -110,7 +110,7 @@ def _config(source: ConfigSource) -> Config:
 
 def _run(options: dict[str, Any], earlier: Earlier | None = None) -> Run:
     source = source_in(options)
-    if options["trust"] and source.load()[0].trust_is_open:
+    if options["trust"] and source.trust_is_open():
         source.save_trust()
         source = source.trusting()
     takes_colour = os.isatty(STDERR) and not os.environ.get("NO_COLOR")

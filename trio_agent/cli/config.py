@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 import attrs
 import click
 from attrs.validators import ge, gt, matches_re, optional
 
+from ..models.served import OPENAI_URL
 from ..protocol.settings import (
     ApprovalPolicy,
     CompactionStrategy,
@@ -19,6 +21,8 @@ from ..protocol.settings import (
 from .console import visible
 
 LOCAL = "local"
+OPENAI_AT = "openai@"
+"""With an address after it, the built-in provider on a server that is not OpenAI's."""
 
 McpApproval = Literal["auto", "prompt", "writes", "approve"]
 
@@ -44,6 +48,7 @@ class Provider:
     stream_max_retries: int | None = attrs.field(default=None, validator=optional(ge(0)))
     request_max_retries: int | None = attrs.field(default=None, validator=optional(ge(0)))
     stream_idle_timeout_ms: int = attrs.field(default=300_000, validator=gt(0))
+    stream_progress_timeout_ms: int | None = attrs.field(default=None, validator=optional(gt(0)))
     connect_timeout_ms: int | None = attrs.field(default=None, validator=optional(gt(0)))
     websocket_connect_timeout_ms: int | None = attrs.field(default=None, validator=optional(gt(0)))
     proxy: str = attrs.field(default="", repr=False)
@@ -243,7 +248,23 @@ class Config(Keys):
         from_environment = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
         return bool(self.model_provider != "openai" or self.openai_base_url or from_environment)
 
+    @property
+    def recorded_provider(self) -> str:
+        """As turns store it. The name "openai" alone would not say where a thread was sent."""
+        url = self.openai_base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
+        if self.model_provider != "openai" or _address(url) == _address(OPENAI_URL):
+            return self.model_provider
+        return OPENAI_AT + _address(url)
+
     def for_local_model(self, model: str | None) -> "Config":
         """The file's `model` is left behind, unless it was meant for the local provider."""
         kept = self.model if self.model_provider == LOCAL else ""
         return attrs.evolve(self, model_provider=LOCAL, model=model or kept)
+
+
+def _address(url: str) -> str:
+    """The host and the port. The rest may hold a secret."""
+    try:
+        return urlsplit(url).netloc.rpartition("@")[2].lower()
+    except ValueError as error:
+        raise ConfigError(f"The base URL is not a URL: {error}.") from error

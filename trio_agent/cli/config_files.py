@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,20 @@ import attrs
 from .. import StoreError
 from ..store import home_folder
 from ..tools.shapes import Mismatch, shape_of
-from .config import LOCAL, Config, ConfigError, Keys, Otel, Provider
+from .config import LOCAL, OPENAI_AT, Config, ConfigError, Keys, Otel, Provider
 from .config_keys import check_nothing_unsafe_is_ignored, drop_unknown
 
 Table = dict[str, Any]
 
 PROJECT_FOLDER = ".trio-agent"
 MAX_DEPTH = 64
+_shape_of = cache(shape_of)
 _BUILT_IN = frozenset({"openai", LOCAL})
 _ON_THIS_MACHINE = {
     "ollama": {"base_url": "http://localhost:11434/v1"},
     "lmstudio": {"base_url": "http://localhost:1234/v1"},
 }
+_OPEN_MODELS = {"ollama": "gpt-oss:20b", "lmstudio": "openai/gpt-oss-20b"}
 _FOR_THE_USER_ALONE = (
     *("fallback_model_provider", "model_provider", "model_providers", "openai_base_url"),
     *("experimental_realtime_ws_base_url", "notify", "otel", "projects"),
@@ -146,7 +149,7 @@ def _trust_levels(folder: Path, table: Table) -> list[object]:
     return [
         entry.get("trust_level")
         for name, entry in _tables(table, "projects").items()
-        if Path(os.path.realpath(name)) == folder
+        if "\0" not in name and Path(os.path.realpath(name)) == folder
     ]
 
 
@@ -163,18 +166,25 @@ def _parse(
     plain = {key: table[key] for key in table if key not in ("model_providers", "otel", "projects")}
     check_nothing_unsafe_is_ignored(plain)
     keys = _checked(Keys, plain, "", warnings)
+    if (wanted := keys.model_provider).startswith(OPENAI_AT):
+        keys = attrs.evolve(keys, model_provider="openai")
+    elif wanted in _OPEN_MODELS:
+        keys = attrs.evolve(keys, model=keys.model or _OPEN_MODELS[wanted])
     otel = _checked(Otel, table.get("otel", {}), "otel", warnings)
     warnings += otel.warnings
     spare = {name: each for name, each in providers.items() if name != keys.model_provider}
     if reserved := sorted(_BUILT_IN.intersection(providers)):
         raise Mismatch(f"model_providers.{reserved[0]} has a built-in name. Choose another")
     providers, in_use = copy.deepcopy(_ON_THIS_MACHINE) | providers, {}
-    for name in {keys.model_provider, keys.fallback_model_provider} - {*_BUILT_IN, ""}:
+    for name in {
+        keys.model_provider,
+        keys.fallback_model_provider or keys.model_provider,
+    } - _BUILT_IN:
         if name not in providers:
             known = ", ".join(sorted({*_BUILT_IN, *providers}))
             raise Mismatch(f"There is no model provider {name!r}. Known: {known}")
         in_use[name] = _checked(Provider, providers[name], f"model_providers.{name}", warnings)
-    return Config(
+    config = Config(
         **attrs.asdict(keys, recurse=False),
         providers=in_use,
         spare_providers=spare,
@@ -184,16 +194,19 @@ def _parse(
         homes=tuple(homes),
         hook_tables=tuple(hooks),
     )
+    if wanted.startswith(OPENAI_AT) and config.recorded_provider != wanted:
+        raise ConfigError(f"The base URL leads to {config.recorded_provider!r}, not {wanted!r}.")
+    return config
 
 
 def _tables(table: Table, key: str) -> dict[str, Table]:
-    tables: dict[str, Table] = shape_of(dict[str, Table]).parse(table.get(key, {}), key)
+    tables: dict[str, Table] = _shape_of(dict[str, Table]).parse(table.get(key, {}), key)
     return tables
 
 
 def _checked(kind: type, table: Table, place: str, warnings: list[str]) -> Any:
     warnings += (each.warning for each in drop_unknown(table, kind, f"{place}." if place else ""))
-    return shape_of(kind).parse(table, place or "config")
+    return _shape_of(kind).parse(table, place or "config")
 
 
 def _secret_variables(tables: Iterable[Table]) -> Iterator[str]:

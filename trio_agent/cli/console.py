@@ -52,6 +52,9 @@ class Console:
             text = ""
         self.show(f"{text}\n", to)
 
+    def warn(self, message: str) -> None:
+        self.line(f"warning: {message}", fg="yellow")
+
     def end_line(self) -> None:
         if self._mid_line is not None:
             self.show("\n", self._mid_line)

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ from .source import ConfigSource
 from .telemetry import open_telemetry
 from .text_view import TextView
 from .threads import find_thread, latest_turn
+
+EMPTYING_SECONDS = 1.0
 
 
 @attrs.frozen(kw_only=True)
@@ -94,9 +97,22 @@ async def _only_fork(console: Console, run: Run) -> int:
 
 
 async def _one_turn(console: Console, run: Run, start: Start) -> int:
+    """However it ends, an earlier answer in the file cannot pass for this turn's."""
+    try:
+        answer = await _answer(console, run, start)
+    except BaseException:
+        with trio.move_on_after(EMPTYING_SECONDS, shield=True), suppress(InvalidInput):
+            await _save("", run.answer_file)
+        raise
+    await _save(answer or "", run.answer_file)
+    return int(answer is None)
+
+
+async def _answer(console: Console, run: Run, start: Start) -> str | None:
+    """None unless the turn completes."""
     console.coloured = run.coloured
     if (earlier_id := await _find_earlier(console, run)) is not None:
-        source = run.source.going_on_from(await latest_turn(FileStore(), earlier_id))
+        source = run.source.going_on_from(await latest_turn(FileStore(), earlier_id), console.warn)
         run = attrs.evolve(run, config=source.load()[0])
     options = _session_options(console, run)
     options["store"], options["resume"] = await _thread_for(run, earlier_id)
@@ -119,17 +135,12 @@ async def _one_turn(console: Console, run: Run, start: Start) -> int:
         elif not run.ephemeral:
             console.line(f"thread {session.id}", dim=True)
         result = await start(session)
-    answer = ""  # unless there is one, so that an earlier answer cannot pass for this turn's
-    try:
-        if result.status != "completed":
-            return 1
-        _ = result.output  # which raises if the answer does not fit the schema
-        answer = result.text
-        if for_a_script and not run.as_json:
-            console.data(answer.removesuffix("\n") + "\n")
-    finally:
-        await _save(answer, run.answer_file)  # noqa: ASYNC102 - the block has no checkpoint
-    return 0
+    if result.status != "completed":
+        return None
+    _ = result.output  # which raises if the answer does not fit the schema
+    if for_a_script and not run.as_json:
+        console.data(result.text.removesuffix("\n") + "\n")
+    return result.text
 
 
 async def _find_earlier(console: Console, run: Run) -> str | None:
@@ -141,7 +152,7 @@ async def _find_earlier(console: Console, run: Run) -> str | None:
     except ThreadNotFound:
         if earlier.fork:
             raise
-        console.line("warning: There is no thread to resume, so a new one starts.", fg="yellow")
+        console.warn("There is no thread to resume, so a new one starts.")
         return None
 
 
@@ -154,10 +165,11 @@ async def _thread_for(run: Run, earlier_id: str | None) -> tuple[Store, str | No
 
 
 def _session_options(console: Console, run: Run) -> dict[str, Any]:
-    def warn(message: str) -> None:
-        console.line(f"warning: {message}", fg="yellow")
-
-    options = session_options(run.config, run.source.folder, warn, attended=False)
+    warnings: list[str] = []
+    options = session_options(run.config, run.source.folder, warnings.append, attended=False)
+    run.source.check(warnings)
+    for warning in warnings:
+        console.warn(warning)
     without_diff = attrs.evolve(options["workspace"], turn_diff=False)  # no view has it
     return options | {"workspace": without_diff}
 

@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-import orjson
-
 from .. import (
     AgentError,
     AgentMessage,
@@ -29,8 +27,9 @@ from .. import (
     Usage,
     WarningEvent,
 )
+from ..tools.base import STREAMED_OUTPUT_CHARS
+from .calls import arguments_of, command_line, is_patch, mcp_names, printed
 from .console import Console
-from .text_view import command_line, is_patch, mcp_names, printed
 
 Json = dict[str, Any]
 
@@ -51,8 +50,8 @@ class JsonView:
         self._print("thread.started", thread_id=thread_id)
 
     def show(self, event: Event) -> None:
-        if isinstance(event, TurnComplete | TurnAborted) and self._todo_list is not None:
-            self._print("item.completed", item=self._todo_list)
+        if isinstance(event, TurnComplete | TurnAborted):
+            self._complete_what_is_open()
         match event:
             case TurnStarted():
                 self._print("turn.started")
@@ -107,6 +106,13 @@ class JsonView:
                 message = "The turn was interrupted."
                 self._print("turn.failed", error={"code": "interrupted", "message": message})
 
+    def _complete_what_is_open(self) -> None:
+        for call in self._reviewers.values():
+            cut_short = ToolOutput(call_id=call.id, text="", status="interrupted")
+            self._print("item.completed", item=self._call(call, cut_short))
+        if self._todo_list is not None:
+            self._print("item.completed", item=self._todo_list)
+
     def _print(self, kind: str, **fields: object) -> None:
         # In ASCII, so that a terminal obeys none of it, and as tight as Codex's, for `grep`.
         self._console.data(json.dumps({"type": kind, **fields}, separators=(",", ":")) + "\n")
@@ -117,8 +123,11 @@ class JsonView:
     def _call(self, call: ToolCall, output: ToolOutput | None) -> Json:
         status = output.status if output else "in_progress"
         item = {"id": self._ids[call.id], "status": "failed" if status == "interrupted" else status}
+        streamed = "".join(self._outputs.pop(call.id, ()))
+        if output and len(streamed) > STREAMED_OUTPUT_CHARS:  # then it lacks its end
+            streamed = printed(output)
         if names := mcp_names(call):
-            fields: Json = {"server": names[0], "tool": names[1], "arguments": _arguments(call)}
+            fields: Json = {"server": names[0], "tool": names[1], "arguments": arguments_of(call)}
             return {"type": "mcp_tool_call", **item, **fields, **_mcp_outcome(output)}
         if (command := command_line(call)) is None:
             fields = {"tool": call.name, "arguments": call.arguments}
@@ -127,7 +136,7 @@ class JsonView:
             "type": "command_execution",
             **item,
             "command": command,
-            "aggregated_output": "".join(self._outputs.pop(call.id, ())),
+            "aggregated_output": streamed,
             "exit_code": output and output.exit_code,
         }
 
@@ -140,15 +149,6 @@ class JsonView:
             "output_tokens": usage.output_tokens,
             "reasoning_output_tokens": usage.reasoning_output_tokens,
         }
-
-
-def _arguments(call: ToolCall) -> object:
-    """Those that are not JSON, or are too deep to write again, stay text."""
-    try:
-        orjson.dumps(value := orjson.loads(call.arguments.strip() or "{}"))
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return call.arguments
-    return value
 
 
 def _mcp_outcome(output: ToolOutput | None) -> Json:

@@ -41,12 +41,12 @@ async def open_model(config: Config) -> AsyncIterator[tuple[Model, Facts]]:
 
 def remote_model(config: Config) -> Model:
     model = _served(config, config.model or DEFAULT_MODEL, config.model_provider)
-    return Named(config.model_provider, _with_fallback(model, config))
+    return Named(config.recorded_provider, _with_fallback(model, config))
 
 
 def with_spare_providers(model: Model, config: Config) -> Model:
     """So that `Settings.provider` can choose any of the config's that has what it needs."""
-    models = {config.model_provider: model}
+    models = {config.recorded_provider: model}
     for name in config.spare_providers:
         with suppress(ConfigError, AuthenticationFailed):
             models[name] = remote_model(with_provider(config, name))
@@ -116,6 +116,8 @@ def _server_options(chosen: str, provider: Provider) -> ServerOptions:
         x for x in (provider.stream_max_retries, provider.request_max_retries) if x is not None
     ]
     connect_ms = provider.connect_timeout_ms or provider.websocket_connect_timeout_ms or 15_000
+    idle_ms = provider.stream_idle_timeout_ms
+    progress_ms = provider.stream_progress_timeout_ms or max(3 * idle_ms, 900_000)
     return ServerOptions(
         base_url=provider.base_url,
         api_key=api_key,
@@ -123,7 +125,8 @@ def _server_options(chosen: str, provider: Provider) -> ServerOptions:
         query=provider.query_params,
         retry=RetryPolicy(retries=min(max(limits, default=DEFAULT_RETRIES), MAX_RETRIES)),
         connect_timeout=connect_ms / 1000,
-        idle_timeout=provider.stream_idle_timeout_ms / 1000,
+        idle_timeout=idle_ms / 1000,
+        progress_timeout=progress_ms / 1000,
         proxy=provider.proxy or None,
         ca_bundle=in_home(provider.ca_bundle) if provider.ca_bundle else None,
     )

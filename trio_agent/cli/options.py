@@ -26,6 +26,13 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return add
 
 
+def _not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    """A script's unset variable must not choose the default in silence."""
+    if value == "":
+        raise click.BadParameter("It is empty.")
+    return value
+
+
 def _flag(*names: str, help: str) -> Callable[[Any], Any]:
     return click.option(*names, is_flag=True, help=help)
 
@@ -47,6 +54,7 @@ model_options = _together(
     click.option(
         "--base-url",
         metavar="URL",
+        callback=_not_empty,
         help="A server with the Responses API. The key comes from OPENAI_API_KEY.",
     ),
     _flag("--local", help="Run a small model on this machine."),
@@ -67,7 +75,7 @@ work_options = _together(
         type=click.Choice(SANDBOX_MODES),
         help="What commands and patches may touch. Default: workspace-write.",
     ),
-    _flag("--approve-for-me", help="Let the Guardian decide approvals."),
+    _flag("--approve-for-me", help="Let the Guardian decide approvals, under workspace-write."),
     _flag(
         "--dangerously-bypass-approvals-and-sandbox",
         "--yolo",
@@ -107,8 +115,13 @@ script_options = _together(
 )
 review_options = _together(
     _flag("--uncommitted", help="Review staged, unstaged and new files: the default."),
-    click.option("--base", metavar="BRANCH", help="Review what would be merged into this branch."),
-    click.option("--commit", metavar="SHA", help="Review one commit."),
+    click.option(
+        "--base",
+        metavar="BRANCH",
+        callback=_not_empty,
+        help="Review what would be merged into this branch.",
+    ),
+    click.option("--commit", metavar="SHA", callback=_not_empty, help="Review one commit."),
     click.option("--title", hidden=True),  # the reviewer reads the commit's own
 )
 
@@ -150,6 +163,8 @@ def _keys_in(options: dict[str, Any]) -> Table:
         raise click.UsageError("Choose one of --local, --base-url and --oss.")
     if options["bypass"] and (options["approve_for_me"] or options["ask_for_approval"]):
         raise click.UsageError("With approvals bypassed, nobody can be chosen to give them.")
+    if options["bypass"] and options["sandbox"] not in (None, "danger-full-access"):
+        raise click.UsageError(f"With the sandbox bypassed, it cannot be {options['sandbox']}.")
     keys = {
         "model": options["model"],
         "openai_base_url": options["base_url"],

@@ -8,7 +8,7 @@ import attrs
 
 from .. import request_user_input
 from ..context import BASE_INSTRUCTIONS
-from .config import LOCAL, Config
+from .config import LOCAL, Config, ConfigError
 from .setup import limits_for, settings_for, sub_agents_for
 from .workplace import context_for, hooks_for, mcp_servers_for, workspace_for
 
@@ -27,6 +27,19 @@ def session_options(
 
     `instructions` take the place of the built-in ones and of `model_instructions_file`.
     """
+    try:
+        return _options(config, folder, warn, attended, instructions)
+    except ValueError as error:  # from the library's validators
+        raise ConfigError(f"The config cannot be used. {error}") from error
+
+
+def _options(
+    config: Config,
+    folder: Path,
+    warn: Callable[[str], None],
+    attended: bool,
+    instructions: str | None,
+) -> dict[str, Any]:
     workspace = workspace_for(config, folder)
     # The smallest models are lost among more words and tools.
     tiny = config.model_provider == LOCAL and not config.model.endswith(".gguf")

@@ -27,7 +27,7 @@ def settings_for(config: Config, instructions: str) -> Settings:
             raise ConfigError(f"Cannot read model_instructions_file, {path}: {error}") from error
     policy, summary = config.approval_policy, config.model_reasoning_summary
     return Settings(
-        provider=config.model_provider,  # named, so that each turn records it
+        provider=config.recorded_provider,  # named, so that each turn records it
         approval_policy=policy.granular if isinstance(policy, Granular) else policy,
         compaction=config.compaction or ("token_budget" if config.features.token_budget else None),
         approvals_reviewer="user" if config.approvals_reviewer == "user" else "auto_review",

@@ -3,13 +3,14 @@
 import json
 import tempfile
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
 
 from .. import TurnStarted
 from ..store import home_folder
-from .config import LOCAL, Config, ConfigError
+from .config import LOCAL, OPENAI_AT, Config, ConfigError
 from .config_files import Table, keys_named, load_config
 
 
@@ -34,8 +35,7 @@ class ConfigSource:
             profile=self.profile,
             ignore_user_config=self.ignore_user_config,
         )
-        if self.strict and warnings:
-            raise ConfigError(f"--strict-config allows no warning. {' '.join(warnings)}")
+        self.check(warnings)
         write = config.sandbox_workspace_write
         roots = [*write.writable_roots, *(str(root.resolve()) for root in self.more_roots)]
         config = attrs.evolve(
@@ -45,24 +45,46 @@ class ConfigSource:
         )
         return config.for_local_model(self.flags.get("model")) if self.local else config, warnings
 
-    def going_on_from(self, turn: TurnStarted | None) -> "ConfigSource":
-        """A stored thread stays with its provider, unless the command line names one."""
-        if turn is None or turn.provider is None or self.local:
+    def check(self, warnings: list[str]) -> None:
+        if self.strict and warnings:
+            raise ConfigError(f"--strict-config allows no warning. {' '.join(warnings)}")
+
+    def trust_is_open(self) -> bool:
+        """Never strictly, since a folder that is not yet trusted gets a warning for that."""
+        return attrs.evolve(self, strict=False).load()[0].trust_is_open
+
+    def going_on_from(
+        self, turn: TurnStarted | None, warn: Callable[[str], None]
+    ) -> "ConfigSource":
+        """A stored thread stays with its provider and server, unless the command line names one.
+
+        A stored address is only compared. Going back to it would send it whatever key is set now.
+        """
+        if turn is None or self.local:
             return self
         named = keys_named(self.overrides, self.flags, self.profile)
-        if "model_provider" in named or self.load()[0].model_provider == turn.provider:
+        config, _ = self.load()
+        if "model_provider" in named or config.recorded_provider == turn.provider:
             return self
-        keys = {"model_provider": turn.provider}
-        if "model" not in named:  # a local model's stored name does not lead to its file
+        if turn.provider is None:
+            warn(f"The thread has no stored provider, and now uses {config.recorded_provider!r}.")
+            return self
+        name = "openai" if turn.provider.startswith(OPENAI_AT) else turn.provider
+        keys = {"model_provider": name if "openai_base_url" in named else turn.provider}
+        if "model" not in named and config.model_provider != name:
+            # A local model's stored name does not lead to its file.
             keys["model"] = "" if turn.provider == LOCAL else turn.model
         source = attrs.evolve(self, flags=self.flags | keys)
         try:
-            source.load()
+            now = source.load()[0].recorded_provider
         except ConfigError as error:
+            again = "To stay there, give its --base-url again. " * (name == "openai")
             raise ConfigError(
-                f"The thread last used the provider {turn.provider!r}. To move it, give "
+                f"The thread last used the provider {turn.provider!r}. {again}To move it, give "
                 f"-c model_provider=NAME. {error.message}"
             ) from error
+        if now != turn.provider and "openai_base_url" not in named:
+            warn(f"The thread last used the provider {turn.provider!r}, and now uses {now!r}.")
         return source
 
     def trusting(self) -> "ConfigSource":
@@ -73,9 +95,11 @@ class ConfigSource:
     def save_trust(self) -> None:
         """The user's file keeps its comments, and is replaced whole or not at all."""
         path = (home_folder() / "config.toml").resolve()
-        key = json.dumps(str(self.folder.resolve()), ensure_ascii=False)
+        key = json.dumps(folder := str(self.folder.resolve()), ensure_ascii=False)
         try:
             before = path.read_bytes() if path.exists() else b""
+            if folder in tomllib.loads(before.decode("utf-8-sig")).get("projects", ()):
+                return  # in a file that this run ignores
             after = before + f'\n[projects.{key}]\ntrust_level = "trusted"\n'.encode()
             tomllib.loads(after.decode("utf-8-sig"))
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -83,5 +107,5 @@ class ConfigSource:
                 (draft := Path(scratch, path.name)).touch(0o600)
                 draft.write_bytes(after)
                 draft.replace(path)
-        except (OSError, ValueError) as error:
+        except (OSError, TypeError, ValueError) as error:
             raise ConfigError(f"Cannot add this folder to [projects] in {path}: {error}") from error

@@ -1,8 +1,5 @@
 """Events as text for a person."""
 
-import json
-import re
-
 from .. import (
     AgentMessage,
     CompactionStarted,
@@ -24,39 +21,11 @@ from .. import (
     WarningEvent,
 )
 from ..protocol.text import shorten
+from .calls import command_line
 from .console import STDERR, Console
 
 SHOWN_CHARS = 2000
 _PLAN_MARKS = {"pending": " ", "in_progress": ">", "completed": "x"}
-
-
-def command_line(call: ToolCall) -> str | None:
-    """What the call asks to run, if it is a command."""
-    try:
-        command = json.loads(call.arguments)["cmd"]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return None
-    return command if call.name == "exec_command" and isinstance(command, str) else None
-
-
-def is_patch(call: ToolCall) -> bool:
-    """By its own tool, or as a here-document in a command."""
-    if "apply" in (command := command_line(call) or ""):
-        from ..patches import patch_in_command
-
-        return patch_in_command(command) is not None
-    return call.name == "apply_patch"
-
-
-def mcp_names(call: ToolCall) -> tuple[str, str] | None:
-    """The server and its tool, if the call goes to one."""
-    server, _, tool = call.name.removeprefix("mcp__").partition("__")
-    return (server, tool) if call.name.startswith("mcp__") else None
-
-
-def printed(output: ToolOutput) -> str:
-    """What a command printed, without the report around it that the model gets."""
-    return re.split(r"Output(?: so far)?:\n", output.text, maxsplit=1)[-1]
 
 
 def _heading(call: ToolCall) -> str:
@@ -103,10 +72,9 @@ class TextView:
             case ToolProgress():
                 self._note(event.message)
             case StreamError():
-                retry = f"Trying again in {event.delay:.1f} s."
-                console.line(f"warning: {event.error} {retry}", fg="yellow")
+                console.warn(f"{event.error} Trying again in {event.delay:.1f} s.")
             case WarningEvent():
-                console.line(f"warning: {event.message}", fg="yellow")
+                console.warn(event.message)
             case ErrorEvent():
                 console.line(f"Error: {event.error}", fg="red")
             case TurnAborted():

@@ -1,5 +1,6 @@
 """Finds the stored thread that a command line means."""
 
+import os
 from pathlib import Path
 
 from .. import FileStore, Record, ThreadInfo, ThreadNotFound, TurnStarted
@@ -29,10 +30,14 @@ async def find_thread(store: FileStore, wanted: str | None, folder: Path | None)
         if latest := await recent_threads(store, folder, limit=1):
             return latest[0].id
         raise no_threads(folder)
-    if THREAD_ID.fullmatch(wanted) and store.path(wanted).exists():
+    if THREAD_ID.fullmatch(wanted) and _is_stored(store, wanted):
         return wanted
     named = await recent_threads(store, None, limit=1, name=wanted)
     return named[0].id if named else wanted  # the store then says what is wrong with it
+
+
+def _is_stored(store: FileStore, thread_id: str) -> bool:
+    return os.path.exists(store.path(thread_id))  # noqa: PTH110 - never raises
 
 
 async def latest_turn(store: FileStore, thread_id: str) -> TurnStarted | None:

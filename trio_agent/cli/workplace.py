@@ -12,7 +12,7 @@ from .. import ContextOptions, Hook, McpServer, Plugin, Workspace, load_plugin
 from ..context import find_plugin
 from ..hooks import hooks_from, load_hooks
 from ..tools.workspace import CODING_TOOLS
-from .config import Config, ConfigError, EnvironmentPolicy, McpEntry
+from .config import Config, EnvironmentPolicy, McpEntry
 from .setup import headers_from_environment
 
 _CORE_VARIABLES = ("HOME", "LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")
@@ -87,10 +87,7 @@ def hooks_for(config: Config, warn: Callable[[str], None]) -> list[Hook]:
 
 
 def mcp_servers_for(config: Config) -> list[McpServer]:
-    try:
-        return [_server(name, entry) for name, entry in config.mcp_servers.items() if entry.enabled]
-    except ValueError as error:
-        raise ConfigError(str(error)) from error
+    return [_server(name, entry) for name, entry in config.mcp_servers.items() if entry.enabled]
 
 
 def _server(name: str, entry: McpEntry) -> McpServer:

@@ -23,6 +23,9 @@ IDLE_SECONDS = 300
 """How long a thread that nobody follows stays loaded, for its client to come back."""
 SWEEP_SECONDS = 60
 MAX_LISTS_KEPT = 8
+SPARE_THREADS = 8
+"""Asked of the store beyond those needed, since some may not be wanted."""
+MAX_FIRST_PAGE = 2048
 
 
 class Library(Store, ThreadCatalog, ThreadEditor, Protocol):
@@ -101,11 +104,11 @@ class Threads:
     async def reopen(self, thread: LoadedThread, outfit: Outfit) -> None:
         await thread.reopen(self._nursery, outfit)
 
-    def new_store(self, ephemeral: bool) -> Store:
+    def new_store(self, ephemeral: bool) -> Library:
         return EphemeralStore() if ephemeral else self.store
 
-    async def read(self, thread_id: str) -> StoredThread:
-        stored = StoredThread(thread_id)
+    async def read(self, thread_id: str, *, with_items: bool = False) -> StoredThread:
+        stored = StoredThread(thread_id, with_items=with_items)
         await self.store_of(thread_id).replay(thread_id, stored.take)
         return stored
 
@@ -178,12 +181,12 @@ class Threads:
 async def listed(
     store: ThreadCatalog, archived: bool, wanted: Callable[[ThreadInfo], bool], enough: float
 ) -> list[ThreadInfo]:
-    """Newest first. It reads on only until it has `enough`, since most lookups are recent."""
+    """Newest first, until it has `enough`. Pages are few, since each may scan the whole store."""
     found: dict[str, ThreadInfo] = {}
-    offset, size = 0, 32
+    offset, size = 0, int(min(enough + SPARE_THREADS, MAX_FIRST_PAGE))
     while True:
         page = await store.list(limit=size, offset=offset, archived=archived)
         found |= {each.id: each for each in page if wanted(each)}
         if len(found) >= enough or len(page) < size:
             return list(found.values())
-        offset, size = offset + size, min(size * 4, 2048)
+        offset, size = offset + size, size * 4

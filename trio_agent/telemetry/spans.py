@@ -24,6 +24,7 @@ from .. import (
     TurnAborted,
     TurnComplete,
     TurnContext,
+    TurnStarted,
     Usage,
     UserMessage,
 )
@@ -58,7 +59,7 @@ class TurnSpans:
         self._record_text = record_text
         settings = turn.settings
         self._model = {
-            "gen_ai.provider.name": settings.provider or "openai",
+            "gen_ai.provider.name": (settings.provider or "openai").partition("@")[0],
             "gen_ai.request.model": settings.model or "",
         }
         self._thread = {"gen_ai.conversation.id": turn.thread_id}
@@ -117,7 +118,7 @@ class TurnSpans:
                 self._end_request(None)
             case TurnComplete() | TurnAborted():
                 self._end(event)
-            case _ if event.type == "turn_started":
+            case TurnStarted():
                 self._task.span.set_attribute("trio_agent.turn.kind", event.kind)
 
     def _begin(

@@ -1,16 +1,14 @@
 """How tool calls, their output and changes to files look."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import attrs
 
 from ... import FileChange, PlanStep, ShellCommand, ToolCall, ToolOutput
 from ...protocol.text import HeadAndTail, shorten
 from ...tools.base import STREAMED_OUTPUT_CHARS
-from ..text_view import command_line, is_patch, mcp_names, printed
+from ..calls import command_line, fields_of, is_patch, mcp_names, printed
 from .blocks import UNDER, Block, Diff, Span, counted, exact, heading, line
 
 KEPT_CHARS = 40_000
@@ -134,14 +132,6 @@ def outcome_of(command: ShellCommand) -> ToolOutput:
     if code == 0:
         return output
     return attrs.evolve(output, status="interrupted" if code is None else "failed")
-
-
-def fields_of(call: ToolCall) -> dict[str, Any]:
-    try:
-        fields = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return fields if isinstance(fields, dict) else {}
 
 
 def _described(item: ToolCall | ShellCommand) -> tuple[str, str, str]:

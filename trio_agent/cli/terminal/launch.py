@@ -53,10 +53,12 @@ async def interact(console: Console, *, launch: Launch) -> int:
         return 0
     if (source := await _settle_trust(console, launch.source)) is None:
         return 0
+    moves: list[str] = []
     if thread_id is not None:
-        source = source.going_on_from(await latest_turn(store, thread_id))
+        source = source.going_on_from(await latest_turn(store, thread_id), moves.append)
     config, warnings = source.load()
     options = session_options(config, source.folder, warnings.append, attended=True)
+    source.check(warnings)
     history_file = home_folder() / "history.jsonl"
     saved = history_file if config.history.persistence == "save-all" else None
     inputs = await trio.to_thread.run_sync(load_inputs, history_file) if saved else []
@@ -71,7 +73,7 @@ async def interact(console: Console, *, launch: Launch) -> int:
         ):
             model = with_spare_providers(model, config)
             options |= {"store": store, "model_facts": facts, "extensions": extensions}
-            ui.show(*_banner(folder), *map(warning, warnings))
+            ui.show(*_banner(folder), *map(warning, warnings + moves))
             ui.partner = chat = Chat(ui, config, folder, facts, saved)
             options |= {"approver": chat.ask, "answerer": chat.ask}
             while True:
@@ -111,7 +113,7 @@ async def _settle_trust(console: Console, source: ConfigSource) -> ConfigSource 
     await trio.lowlevel.checkpoint()
     project = source.folder.resolve() / PROJECT_FOLDER
     has_its_own = project.is_dir() and project != home_folder().resolve()
-    if not (has_its_own and attrs.evolve(source, strict=False).load()[0].trust_is_open):
+    if not (has_its_own and source.trust_is_open()):
         return source
     details = (
         question("Do you trust this folder?"),

@@ -201,6 +201,8 @@ class Commands:
             case [name, *model] if len(model) < 2:
                 if name in spare:
                     remote_model(with_provider(self._config, name))  # to say what it lacks
+                elif name == self._config.model_provider:
+                    name = self._config.recorded_provider
                 self._change(Settings(provider=name, model=next(iter(model), None)))
             case [*_]:
                 raise _misused("provider")

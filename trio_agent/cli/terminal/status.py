@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ... import Settings
+from ..config import OPENAI_AT
 from .blocks import Block, Span, counted, exact, heading
 
 LOW_PERCENT = 15
@@ -15,7 +16,7 @@ def home_relative(folder: str) -> str:
 
 
 def model_of(settings: Settings) -> str:
-    provider = None if settings.provider == "openai" else settings.provider
+    provider = None if f"{settings.provider}@".startswith(OPENAI_AT) else settings.provider
     name = "/".join(filter(None, (provider, settings.model)))
     return f"{name} {settings.reasoning_effort or ''}".strip()
 

@@ -53,9 +53,9 @@ from ... import (
 from ...protocol.citations import split_citations
 from ...protocol.requests import Request
 from ...protocol.text import shorten
-from ..text_view import command_line, is_patch
+from ..calls import command_line, fields_of, is_patch
 from .blocks import POINTER, Block, Diff, counted, error, heading, line, warning
-from .calls import DIFF_LINES, Call, Printed, changed_files, fields_of, outcome_of, plan_of
+from .calls import DIFF_LINES, Call, Printed, changed_files, outcome_of, plan_of
 from .markdown import MarkdownStream
 from .requests import answered
 

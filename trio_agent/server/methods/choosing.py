@@ -8,6 +8,7 @@ from ..setup import Choices, ThreadSetup
 from ..thread import LoadedThread
 from ..wire.settings import sandbox_keys, settings_in
 from .base import PREFERENCES, Call
+from .providers import staying_with, warn_if_moved
 
 _COMMON = ("approvalPolicy", "approvalsReviewer", "cwd", "model", *PREFERENCES)
 THREAD_CHOICES = (
@@ -31,6 +32,8 @@ def choices_in(call: Call, before: Choices) -> Choices:
     for name, key in _AS_KEYS.items():
         if (value := optional(params, name)) is not None:
             keys[key] = value
+    if "openai_base_url" in keys and str(before.config.get("model_provider")).startswith("openai@"):
+        keys.setdefault("model_provider", "openai")  # to name an address is to move there
     keys |= sandbox_keys(params)
     cwd, instructions = optional(params, "cwd"), optional(params, "baseInstructions")
     return Choices(
@@ -71,7 +74,9 @@ async def apply_choices(call: Call, thread: LoadedThread) -> Settings:
     choices = choices_in(call, old.choices)
     if choices == old.choices and not (thread.outdated and not thread.is_busy):
         return _changes_in(call, old.setup)
-    new = await call.threads.outfit_for(choices, Settings())
+    with staying_with(call, old.settings.provider):
+        new = await call.threads.outfit_for(choices, Settings())
+    choices = new.choices
     changes = _changes_in(call, new.setup)
     if new.setup.options == old.setup.options and _other_keys(choices) == _other_keys(old.choices):
         thread.outfit, thread.outdated = attrs.evolve(old, choices=choices), False
@@ -91,6 +96,7 @@ async def apply_choices(call: Call, thread: LoadedThread) -> Settings:
         from_config.pop("sandbox_mode", None)  # a move to a trusted folder must not widen it
     settings = attrs.evolve(thread.session.settings, **from_config).updated(changes)
     await call.threads.reopen(thread, attrs.evolve(new, settings=settings))
+    warn_if_moved(call, old.settings.provider, new)
     return changes
 
 

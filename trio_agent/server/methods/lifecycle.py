@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
 
-from ... import InvalidInput, ThreadInfo, ThreadSettings, fork_thread
+from ... import Settings, StoreError, ThreadInfo, ThreadSettings, fork_thread
 from ...store.catalog import clean_name
 from ..rpc import Json, RpcError, optional, required
 from ..setup import Choices
@@ -24,6 +25,7 @@ from .choosing import (
     settings_named_in_config,
     with_model,
 )
+from .providers import names_no_other_provider, staying_with, warn_if_moved
 from .reading import describe
 
 TABLE = Table()
@@ -41,8 +43,12 @@ async def start(call: Call) -> Json:
 @TABLE.method("thread/resume", *THREAD_CHOICES, "threadId", "excludeTurns")
 async def resume(call: Call) -> Json:
     with call.threads.watching(call.thread_id) as live:
-        stored = await call.threads.read(call.thread_id)
+        stored = await call.threads.read(call.thread_id, with_items=_wants_turns(call))
         return _joined(call, await _resumed(call, stored), stored, live)
+
+
+def _wants_turns(call: Call) -> bool:
+    return not optional(call.params, "excludeTurns", bool)
 
 
 async def _resumed(call: Call, stored: StoredThread) -> LoadedThread:
@@ -72,12 +78,18 @@ async def fork(call: Call) -> Json:
     before_turn = _first_turn_left_out(call, source)
     outfit = await _outfit_after(call, source)
     store = threads.new_store(bool(optional(call.params, "ephemeral", bool)))
+    with_items = _wants_turns(call)
     copy_id = await fork_thread(
         threads.store_of(source_id), source_id, before_turn=before_turn, into=store
     )
-    await store.replay(copy_id, (stored := StoredThread(copy_id)).take)
-    info = ThreadInfo(copy_id, time.time(), time.time(), stored.preview, None)
-    thread = await threads.load(outfit, store, info)
+    try:
+        await store.replay(copy_id, (stored := StoredThread(copy_id, with_items=with_items)).take)
+        info = ThreadInfo(copy_id, time.time(), time.time(), stored.preview, None)
+        thread = await threads.load(outfit, store, info)
+    except Exception:
+        with suppress(StoreError):
+            await store.delete(copy_id)  # noqa: ASYNC120 - then the server is closing
+        raise
     thread.forked_from = source_id
     reply = _joined(call, thread, stored)
     call.after_the_reply(call.announce, "thread/started", {"thread": thread.as_json()})
@@ -96,23 +108,21 @@ def _first_turn_left_out(call: Call, source: StoredThread) -> str | None:
 
 async def _outfit_after(call: Call, stored: StoredThread) -> Outfit:
     """Of a thread's settings, only its folder, its provider and its model are stored."""
-    if (loaded := call.threads.loaded.get(stored.id)) is not None:
-        return await _outfit(call, loaded.outfit.choices, like=loaded)
     before = Choices(cwd=call.threads.cwd)
-    if (latest := stored.latest) is None:
+    if (loaded := call.threads.loaded.get(stored.id)) is not None:
+        before, last = loaded.outfit.choices, loaded.session.settings
+    elif (turn := stored.latest) is not None:
+        config = {"model_provider": turn.provider} if turn.provider else {}
+        before = Choices(cwd=Path(turn.cwd or before.cwd), config=config)
+        last = Settings(provider=turn.provider, model=turn.model)
+    else:
         return await _outfit(call, before)
-    provider, named = latest.provider, choices_in(call, before).config.get("model_provider")
-    config = {"model": latest.model} if named in (None, provider) else {}
-    config |= {"model_provider": provider} if provider else {}
-    try:
-        return await _outfit(call, Choices(cwd=Path(latest.cwd or before.cwd), config=config))
-    except InvalidInput as error:
-        if named or not provider or provider not in str(error):
-            raise
-        raise RpcError(
-            f"The thread last used the provider {provider!r}. To move it, give a modelProvider. "
-            f"{error}"
-        ) from error
+    if names_no_other_provider(call, last.provider):
+        before = attrs.evolve(before, config={**before.config, "model": last.model})
+    with staying_with(call, last.provider):
+        outfit = await _outfit(call, before, like=loaded)
+    warn_if_moved(call, last.provider, outfit)
+    return outfit
 
 
 async def _outfit(call: Call, before: Choices, like: LoadedThread | None = None) -> Outfit:
@@ -140,7 +150,7 @@ def _joined(
         usage |= {"threadId": thread.id, "turnId": turn_id}
         call.after_the_reply(call.client.notify, "thread/tokenUsage/updated", usage)
     shown = thread.as_json()
-    if stored is not None and not call.params.get("excludeTurns"):
+    if stored is not None and _wants_turns(call):
         shown["turns"] = stored.as_json(live)
     return thread_settings(session.settings, setup.workspace, setup.provider) | {
         "thread": shown,

@@ -33,7 +33,8 @@ def _shown(call: Call, info: ThreadInfo, provider: str) -> Json:
 
 async def _turns(call: Call, view: str = "full") -> list[Json]:
     with call.threads.watching(call.thread_id) as live:
-        return (await call.threads.read(call.thread_id)).as_json(live, view)
+        stored = await call.threads.read(call.thread_id, with_items=view != "notLoaded")
+        return stored.as_json(live, view)
 
 
 @TABLE.method("thread/read", "threadId", "includeTurns", in_order=False)

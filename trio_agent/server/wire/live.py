@@ -35,6 +35,7 @@ from ... import (
 )
 from ...protocol.agents import AgentInfo, full_path, is_below
 from ...protocol.requests import ApprovalRequest, ClientToolRequest
+from ...tools.base import STREAMED_OUTPUT_CHARS
 from ..rpc import Json
 from . import items, reports
 from .agents import receivers
@@ -212,8 +213,10 @@ class LiveTurn(StoredTurn):
             item = call_completed(
                 self._open_items[call_id], output, declined=call_id in self._declined
             )
-            if call_id in self._outputs:  # the model's copy may be cut
-                item["aggregatedOutput"] = "".join(self._outputs[call_id])
+            # The model's copy may lack its middle, and a longer stream than this lacks its end.
+            streamed = "".join(self._outputs.get(call_id, ()))
+            if 0 < len(streamed) <= STREAMED_OUTPUT_CHARS:
+                item["aggregatedOutput"] = streamed
             if call and item.get("source") == "agent" and item["processId"]:
                 self._terminals[item["processId"]] = item
             elif call and item.get("receiverThreadIds") == []:

@@ -37,8 +37,10 @@ class StoredTurn:
 class StoredThread:
     """Takes the records one by one. Compacted turns stay, and rolled-back ones go."""
 
-    def __init__(self, thread_id: str) -> None:
+    def __init__(self, thread_id: str, *, with_items: bool) -> None:
+        """With items, its memory follows the size of the whole thread."""
         self.id = thread_id
+        self._with_items = with_items
         self.turns: dict[str, StoredTurn] = {}
         self.preview = ""
         self.last_usage: tuple[str, Usage] | None = None
@@ -52,10 +54,21 @@ class StoredThread:
     def take(self, record: Record) -> None:
         if isinstance(record, TurnStarted):
             self._turn = self.turns[record.turn_id] = StoredTurn(record)
-            if record.kind == "review":
-                self._add(self._turn, items.review_entered(record.turn_id, ""))
-        elif self._turn is not None:
-            self._take(self._turn, record)
+        if (turn := self._turn) is None:
+            return
+        match record:
+            case TurnComplete() | TurnAborted():
+                turn.ending = record
+            case TokensUsed() if record.of_thread:
+                self.last_usage = turn.start.turn_id, record.usage
+            case RolledBack():
+                for dropped in record.dropped:
+                    self.turns.pop(dropped, None)
+            case _:
+                if isinstance(record, UserMessage):
+                    self.preview = self.preview or record.text
+                if self._with_items:
+                    self._take_item(turn, record)
 
     def as_json(self, live: Sequence[StoredTurn] = (), view: str = "full") -> list[Json]:
         """The store may lag behind the `live` turns. Any other with no ending met a crash."""
@@ -75,7 +88,7 @@ class StoredThread:
             shown.append(items.turn_of(turn_id, ending, _in_view(its_items, view), view))
         return shown
 
-    def _take(self, turn: StoredTurn, record: Record) -> None:
+    def _take_item(self, turn: StoredTurn, record: Record) -> None:
         turn_id, cwd = turn.start.turn_id, turn.start.cwd or "/"
         match record:
             case ToolCall():
@@ -85,29 +98,19 @@ class StoredThread:
             case Compacted():
                 turn.compactions += 1
                 self._add(turn, items.compaction(turn_id, turn.compactions))
-            case RolledBack():
-                for dropped in record.dropped:
-                    self.turns.pop(dropped, None)
-            case TokensUsed() if record.of_thread:
-                self.last_usage = turn_id, record.usage
-            case TurnComplete() | TurnAborted():
-                turn.ending = record
-            case _ if isinstance(record, items.Message):
-                if isinstance(record, UserMessage):
-                    self.preview = self.preview or record.text
-                elif isinstance(record, AgentMessage) and turn.start.kind == "review":
+            case TurnStarted(kind="review"):
+                self._add(turn, items.review_entered(turn_id, ""))
+            case AgentMessage():
+                if turn.start.kind == "review":
                     self._add(turn, items.review_exited(turn_id, record.text))
-                self._add(turn, items.item_of(_as_shown(record), cwd))
+                shown = {"text": split_citations(record.text)[0]}
+                self._add(turn, items.item_of(record, cwd) | shown)
+            case _ if isinstance(record, items.Message):
+                self._add(turn, items.item_of(record, cwd))
 
     def _add(self, turn: StoredTurn, item: Json | None) -> None:
         if item is not None:
             turn.items[item["id"]] = item
-
-
-def _as_shown(item: items.Message) -> items.Message:
-    if isinstance(item, AgentMessage):
-        return attrs.evolve(item, text=split_citations(item.text)[0])
-    return item
 
 
 def _stored_call(call: ToolCall, cwd: str, thread_id: str) -> Json | None:
