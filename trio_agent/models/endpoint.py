@@ -47,9 +47,8 @@ class Endpoint:
             raise ValueError("Give ssl_context or ca_bundle, not both.")
         self.url = base.copy_with(path=base.path.rstrip("/") + path).copy_merge_params(query)
         self.shown_url = str(self.url.copy_with(userinfo=b"", query=None))
-        self.headers = httpx.Headers({"host": base.netloc.decode(), "accept-encoding": "identity"})
-        for name, value in headers.items():
-            self.headers[name] = value.strip()
+        self.headers = {"host": base.netloc.decode(), "accept-encoding": "identity"}
+        self.headers |= {name.lower(): value.strip() for name, value in headers.items()}
         if base.userinfo:
             self.headers["authorization"] = basic_login(base)
         given = (value for name, value in self.headers.items() if name not in _PUBLIC_HEADERS)

@@ -1,25 +1,25 @@
 """Streamed POST requests on httpx that leave nothing behind, wherever they are cancelled."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, suppress
-from typing import Any, Protocol
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
 
-import httpcore
 import httpx
 import trio
 
 from ..protocol.errors import LimitReached, ModelError, StreamFailed
+from .direct import KEEP_ALIVE_SECONDS, Direct, Pool
 from .endpoint import Endpoint, root_cause
 from .failures import classify_http
-from .network import Network
-from .shared_pool import release_orphans
+
+if TYPE_CHECKING:
+    from .via_client import ViaClient
 
 MAX_RESPONSE_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
 ERROR_BODY_SECONDS = 5
 DRAIN_SECONDS = 0.05
 """The wait for a body's end after its last event. Only a drained connection can be reused."""
-KEEP_ALIVE_SECONDS = 60
 UPLOAD_CHUNK_BYTES = 256 * 2**10
 
 
@@ -70,110 +70,89 @@ class Progress:
 
 
 class HttpLink:
-    """One session's connection. A pool shared by many sessions costs quadratic time.
+    """One session's way to its server: directly, through a proxy, or through a caller's client."""
 
-    It uses httpx's transport without a client, whose cookies and redirects only cost time.
-    If the endpoint has a caller's client, it uses that, and never closes it.
-    """
-
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, pool: Pool) -> None:
         self._endpoint = endpoint
-        self._timeouts = {"connect": endpoint.connect_timeout, "pool": endpoint.idle_timeout}
-        self._network = Network()
-        self._headers = dict(endpoint.headers.items())
-        self._transport: httpx.AsyncHTTPTransport | None = None
-        self._opened: httpcore.AsyncNetworkStream | None = None
-        self._unread: httpx.Response | None = None
+        self._pool = pool
+        self._proxy_client: httpx.AsyncClient | None = None
+        pool.users.add(self)
 
     async def post(
         self, body: bytes, headers: Mapping[str, str], reader: Reader, subpath: str = ""
     ) -> None:
         """Feed the response to `reader`. Raises a `ModelError`, or what `reader` raised."""
-        endpoint = self._endpoint
-        progress, reading = Progress(endpoint), False
-        with endpoint.redacting():
-            try:
-                with progress.scope:
-                    response = self._unread = await self._send(
-                        _Upload(body, progress), headers, subpath
-                    )
-                    progress.heard(0, advancing=False)
-                    if not response.is_success:
-                        raise await _refusal(response)
-                    reader.start(response.headers)
-                    # From here on, httpx closes the connection if anything goes wrong.
-                    reading, self._unread = True, None
-                    await _read(response, reader, progress)
-            except httpx.RequestError as error:
+        endpoint, progress = self._endpoint, Progress(self._endpoint)
+        request = self._request(_Upload(body, progress), headers, subpath)
+        try:
+            with progress.scope:
+                # If the server closed an idle connection just as it was taken up, go again at once.
+                if not await self._exchange(request, reader, progress, may_be_stale=True):
+                    await self._exchange(request, reader, progress, may_be_stale=False)
+        except (httpx.RequestError, ModelError) as error:
+            with endpoint.redacting():
+                if isinstance(error, ModelError):
+                    raise
                 raise self._translate(error) from error
-            finally:
-                if not reading:
-                    await self.aclose()
         if progress.scope.cancelled_caught and not reader.done:
             raise progress.failure()
 
     async def aclose(self) -> None:
-        """Close the socket at once. A later request opens a new one."""
-        transport, opened = self._transport, self._opened or self._network.latest
-        self._transport = self._opened = self._network.latest = None
-        client, response, self._unread = self._endpoint.client, self._unread, None
-        with trio.move_on_after(0.002, shield=True):  # closing a socket waits for no peer
-            async with AsyncExitStack() as closing:
-                if transport is not None:
-                    closing.push_async_callback(transport.aclose)
-                if client is not None:
-                    closing.push_async_callback(release_orphans, client, self._endpoint.url)
-                if opened is not None:
-                    closing.push_async_callback(opened.aclose)
-                if response is not None:
-                    closing.push_async_callback(response.aclose)
+        self._pool.users.discard(self)
+        self._pool.trim()
+        if self._proxy_client is not None:
+            from .via_client import CLOSE_SECONDS
 
-    async def _send(
-        self, body: "_Upload", headers: Mapping[str, str], subpath: str
-    ) -> httpx.Response:
-        endpoint, client = self._endpoint, self._endpoint.client
-        reused, line = True, self._network.latest
+            with trio.move_on_after(CLOSE_SECONDS, shield=True):
+                await self._proxy_client.aclose()
 
-        async def trace(event: str, info: dict[str, Any]) -> None:  # noqa: ASYNC124 - awaited
-            nonlocal reused
-            if event.endswith("connect_tcp.started"):
-                reused = False
-            elif event.endswith("connect_tcp.complete"):
-                self._opened = info["return_value"]
-            elif event.startswith("http2."):  # other requests share it from here on
-                self._opened = None
-
-        request = httpx.Request(
+    def _request(self, body: "_Upload", headers: Mapping[str, str], subpath: str) -> httpx.Request:
+        endpoint = self._endpoint
+        timeouts = {"connect": endpoint.connect_timeout, "pool": endpoint.idle_timeout}
+        return httpx.Request(
             "POST",
             endpoint.url.copy_with(path=endpoint.url.path + subpath) if subpath else endpoint.url,
-            headers={**self._headers, **headers, "content-length": str(body.size)},
+            headers={**endpoint.headers, **headers, "content-length": str(body.size)},
             stream=body,
-            extensions={"timeout": self._timeouts, **({"trace": trace} if client else {})},
+            extensions={"timeout": timeouts},
         )
-        for name, value in client.headers.items() if client else ():
-            request.headers.setdefault(name, value)
-        try:
-            return await self._hand_over(request)
-        except (httpx.NetworkError, httpx.RemoteProtocolError):
-            if not (reused if client else line and line is self._network.latest):
-                raise
-        # The server closed the idle connection just as it was taken up: not worth a backoff.
-        return await self._hand_over(request)
 
-    async def _hand_over(self, request: httpx.Request) -> httpx.Response:
+    async def _exchange(
+        self, request: httpx.Request, reader: Reader, progress: Progress, *, may_be_stale: bool
+    ) -> bool:
+        """Return whether there was an answer."""
+        transport = await self._transport()
+        try:
+            try:
+                response = await transport.handle_async_request(request)
+            except (httpx.NetworkError, httpx.RemoteProtocolError):
+                if may_be_stale and transport.reused:
+                    return False
+                raise
+            progress.heard(0, advancing=False)
+            if not response.is_success:
+                raise await _refusal(response)
+            reader.start(response.headers)
+            await _read(response, reader, progress)
+            return True
+        finally:
+            await transport.aclose()  # noqa: ASYNC102 - neither kind waits
+
+    async def _transport(self) -> "Direct | ViaClient":
         endpoint = self._endpoint
+        if endpoint.client is None and not endpoint.proxy:
+            return Direct(endpoint, self._pool)
+        from .via_client import ViaClient  # which loads httpcore
+
         if endpoint.client is not None:
-            response = await endpoint.client.send(request, stream=True, follow_redirects=False)
-            self._opened = None  # the pool looks after it now, and may lend it to others
-            return response
-        if self._transport is None:
-            self._transport = httpx.AsyncHTTPTransport(
-                verify=await endpoint.tls(),
-                limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
-                proxy=endpoint.proxy,
+            return ViaClient(endpoint.client, endpoint.url)
+        if self._proxy_client is None:
+            limits = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
+            stock = httpx.AsyncHTTPTransport(
+                verify=await endpoint.tls(), limits=limits, proxy=endpoint.proxy
             )
-            self._transport._pool._network_backend = self._network  # httpx has no option for it
-        return await self._transport.handle_async_request(request)
+            self._proxy_client = httpx.AsyncClient(transport=stock)
+        return ViaClient(self._proxy_client, endpoint.url)
 
     def _translate(self, error: httpx.RequestError) -> ModelError:
         endpoint = self._endpoint
@@ -213,7 +192,7 @@ async def _refusal(response: httpx.Response) -> ModelError:
 
 
 async def _each_chunk(response: httpx.Response, take: Callable[[bytes], None]) -> None:
-    # Leaving the loop would strand the nested generators for the collector to close.
+    # Leaving the loop would strand httpcore's nested generators for the collector to close.
     # A cancellation rises from the innermost one, and ends them all.
     failure = None
     assert isinstance(response.stream, httpx.AsyncByteStream)
@@ -225,7 +204,6 @@ async def _each_chunk(response: httpx.Response, take: Callable[[bytes], None]) -
                 except Exception as error:
                     failure = error
                     scope.cancel()
-        await response.stream.aclose()
     if failure is not None:
         raise failure
 

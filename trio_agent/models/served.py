@@ -3,6 +3,7 @@
 import os
 import ssl
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, TypedDict
 
 from ..protocol.errors import AuthenticationFailed
@@ -56,7 +57,10 @@ class ServedModel:
         proxy: str | None = None,
         client: "httpx.AsyncClient | None" = None,
     ) -> None:
-        from .endpoint import Endpoint  # here, so that neither `import` nor a turn waits for httpx
+        # Here, so that neither `import` nor a turn waits for httpx.
+        from .direct import Pool
+        from .endpoint import Endpoint
+        from .http import HttpLink
 
         if client is not None and (ssl_context or ca_bundle or proxy):
             raise ValueError("With a client of your own, set the proxy and certificates on it.")
@@ -83,16 +87,14 @@ class ServedModel:
             progress_timeout=progress_timeout,
         )
         self._is_openai = self._endpoint.shown_url.startswith(OPENAI_URL)
-        from .http import HttpLink
-
-        self._link_type = HttpLink
+        self._link_maker = partial(HttpLink, self._endpoint, Pool())
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} at {self._endpoint.shown_url}>"
 
     def _new_link(self) -> "HttpLink":
         self._check_for_a_key()
-        return self._link_type(self._endpoint)
+        return self._link_maker()
 
     def _check_for_a_key(self) -> None:
         endpoint = self._endpoint

@@ -10,9 +10,9 @@ import trio
 from ..protocol.errors import StreamFailed
 from .endpoint import Endpoint, basic_login
 from .failures import SocketUnavailable
+from .route import PORTS, open_tcp, port_of, secured
 
 MAX_HANDSHAKE_BYTES = 64 * 2**10
-_PORTS = {"http": 80, "https": 443}
 
 
 @asynccontextmanager
@@ -22,29 +22,19 @@ async def open_route(
     """The stream to the server, and the TCP stream beneath it, which closes without a wait."""
     url, proxy = endpoint.url, endpoint.proxy and httpx.URL(endpoint.proxy)
     first = proxy or url
-    if first.scheme not in _PORTS:
+    if first.scheme not in PORTS:
         raise SocketUnavailable(f"A WebSocket cannot go through a {first.scheme} proxy.")
-    tcp = await trio.open_tcp_stream(first.raw_host.decode(), _port(first))
+    tcp = await open_tcp(first)
     with tcp.socket:
-        stream = await _secured(tcp, first, endpoint)
+        stream = await secured(tcp, first, endpoint)
         if proxy:
             await _tunnel(stream, proxy, url)
-            stream = await _secured(stream, url, endpoint)
+            stream = await secured(stream, url, endpoint)
         yield stream, tcp
 
 
-async def _secured(stream: trio.abc.Stream, url: httpx.URL, endpoint: Endpoint) -> trio.abc.Stream:
-    if url.scheme == "http":
-        return stream
-    secured = trio.SSLStream(
-        stream, await endpoint.tls(), server_hostname=url.raw_host, https_compatible=True
-    )
-    await secured.do_handshake()
-    return secured
-
-
 async def _tunnel(stream: trio.abc.Stream, proxy: httpx.URL, url: httpx.URL) -> None:
-    target = url.netloc.decode() if url.port else f"{url.netloc.decode()}:{_port(url)}"
+    target = url.netloc.decode() if url.port else f"{url.netloc.decode()}:{port_of(url)}"
     headers = [("host", target)]
     if proxy.userinfo:
         headers.append(("proxy-authorization", basic_login(proxy)))
@@ -56,7 +46,3 @@ async def _tunnel(stream: trio.abc.Stream, proxy: httpx.URL, url: httpx.URL) -> 
     if answer.status_code >= 300:
         kind = StreamFailed if answer.status_code >= 500 else SocketUnavailable
         raise kind(f"The proxy refused a tunnel to {target} (HTTP {answer.status_code}).")
-
-
-def _port(url: httpx.URL) -> int:
-    return url.port or _PORTS[url.scheme]
