@@ -31,7 +31,7 @@ class Fence:
     def guard(self, action: Callable[P, object]) -> Callable[P, None]:
         """Wrap `action` so that it does nothing once the fence is closed."""
 
-        def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        def guarded(*args: "P.args", **kwargs: "P.kwargs") -> None:
             if not self.closed:
                 action(*args, **kwargs)
 

@@ -1,58 +1,99 @@
 """Blocking calls that are nearly always quick, and must not hold up the loop if they stall."""
 
 import threading
-import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from time import monotonic
+from typing import Any, Generic, Self, TypeVar
 
+import outcome
 import trio
-
-if TYPE_CHECKING:
-    import outcome
 
 T = TypeVar("T")
 
+CROWDED_SECONDS = 0.0002
+"""A call that comes this soon after the last one is taken for one of many."""
+
+
+class _Call(Generic[T]):
+    def __init__(self, function: Callable[[], T]) -> None:
+        self.function = function
+        self.result: outcome.Outcome[T] | None = None
+        self._waiter: tuple[trio.lowlevel.TrioToken, trio.Event] | None = None
+
+    def make(self) -> None:
+        self.result = outcome.capture(self.function)
+
+    def wake_the_caller(self) -> None:
+        if self._waiter is not None:
+            loop, done = self._waiter
+            with suppress(trio.RunFinishedError):
+                loop.run_sync_soon(done.set)
+
+    async def wait(self) -> T:
+        if self.result is None:
+            self._waiter = trio.lowlevel.current_trio_token(), (done := trio.Event())
+            if self.result is None:  # so the thread has yet to look for a waiter
+                await done.wait()
+        assert self.result is not None
+        return self.result.unwrap()
+
 
 class QuickCalls:
-    """Runs calls of one kind, such as writes to a disk, each in a thread.
+    """Runs calls of one kind, such as writes to a disk, in a thread.
 
     While they have been quick, the event loop stands still for each, `patience` seconds at most.
     That spares the passes of `trio.to_thread`, and on a busy loop the thread's wait for the
     interpreter's lock. After a slow call the loop waits for none, until one was quick again.
+    Quick calls that come in a crowd share one trip to a thread.
     """
 
     def __init__(self, patience: float = 0.001) -> None:
         self._patience = patience
         self._quick = True
+        self._crowded_until = 0.0
+        self._gathered: deque[_Call[Any]] = deque()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[float]]:
+        return type(self), (self._patience,)
 
     async def run(self, function: Callable[[], T]) -> T:
-        """Cancelling abandons the thread. A quick call checks for that first, and never yields."""
+        """Cancelling abandons the thread. A lone quick call checks for that, and never yields."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        loop, done = trio.lowlevel.current_trio_token(), threading.Lock()
-        results: list[outcome.Outcome[T]] = []
-        late: list[trio.Event] = []
+        call = _Call(function)
+        if self._quick and monotonic() < self._crowded_until:
+            self._gathered.append(call)
+            self._crowded_until = monotonic() + CROWDED_SECONDS
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            if batch := self._take_the_gathered():
+                self._send_off(batch)
+        else:
+            self._send_off([call])
+            self._crowded_until = monotonic() + CROWDED_SECONDS
+        return await call.wait()
 
-        def timed() -> T:
-            started = time.monotonic()
-            try:
-                return function()
-            finally:
-                self._quick = time.monotonic() - started < self._patience
+    def _take_the_gathered(self) -> list[_Call[Any]]:
+        batch = []
+        with suppress(IndexError):  # another thread's trio run may take some too
+            while self._gathered:
+                batch.append(self._gathered.popleft())
+        return batch
 
-        def deliver(result: "outcome.Outcome[T]") -> None:
-            results.append(result)
-            done.release()
-            if late:
-                with suppress(trio.RunFinishedError):
-                    loop.run_sync_soon(late[0].set)
+    def _send_off(self, batch: list[_Call[Any]]) -> None:
+        done, started = threading.Lock(), monotonic()
+
+        def work() -> None:
+            nonlocal started
+            for call in batch:
+                started = monotonic()
+                call.make()
+                self._quick = monotonic() - started < self._patience
+                call.wake_the_caller()
 
         patient = self._quick
         done.acquire()
-        trio.lowlevel.start_thread_soon(timed, deliver)  # naming it would double the cost
-        if not (patient and done.acquire(timeout=self._patience)):
-            late.append(trio.Event())
-            if not results:  # so `deliver` has yet to look at `late`
-                self._quick &= not patient
-                await late[0].wait()
-        return results[0].unwrap()
+        trio.lowlevel.start_thread_soon(work, lambda _: done.release())  # a name doubles the cost
+        while patient and not done.acquire(timeout=max(0, started + self._patience - monotonic())):
+            if monotonic() >= started + self._patience:  # or it has gone on to a further call
+                self._quick = patient = False

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 import trio
+import trio.testing
 
 from nurseries import QuickCalls
 
@@ -42,3 +43,27 @@ async def test_a_cancelled_call_does_not_begin():
         await QuickCalls().run(lambda: ran.append(1))
 
     assert (scope.cancelled_caught, ran) == (True, [])
+
+
+async def test_each_call_of_a_crowd_gets_its_own_outcome_even_behind_a_stalled_one():
+    calls, disk, outcomes = QuickCalls(), threading.Event(), {}
+
+    def divide(number):
+        if number == 25:
+            disk.wait()
+        return 100 // number
+
+    async def call(number):
+        try:
+            outcomes[number] = await calls.run(lambda: divide(number))
+        except ZeroDivisionError:
+            outcomes[number] = None
+
+    async with trio.open_nursery() as nursery:
+        for number in range(50):
+            nursery.start_soon(call, number)
+        await trio.testing.wait_all_tasks_blocked()
+        assert 25 not in outcomes
+        disk.set()
+
+    assert outcomes == {0: None} | {number: 100 // number for number in range(1, 50)}

@@ -7,7 +7,7 @@ import trio
 from app_rig import Refused, in_process, words
 
 from trio_agent import MemoryStore
-from trio_agent.server import app, rpc
+from trio_agent.server import app
 from trio_agent.testing import ScriptedModel, calls, stalls
 
 LOOK = {"name": "look", "description": "Look.", "inputSchema": {"type": "object"}}
@@ -29,7 +29,7 @@ def nested(depth):
     ids=["127", "128", "1020", "wide", "brackets in a text"],
 )
 async def test_a_deep_or_wide_message_harms_no_turn(method, cause, tmp_path, monkeypatch):
-    monkeypatch.setattr(rpc, "MAX_TOKENS", 1000)
+    monkeypatch.setattr("trio_agent.protocol.bulk.MAX_TOKENS", 1000)
     async with in_process(ScriptedModel(stalls()), tmp_path) as peer:
         turn = await peer.start(thread := await peer.thread())
         await peer.send_raw(f'{{"jsonrpc": "2.0", "id": 7, "method": {method}}}')

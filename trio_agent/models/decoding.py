@@ -7,7 +7,8 @@ from typing import Any
 
 import orjson
 
-from ..protocol.errors import ModelError, ResponseIncomplete, StreamFailed, explain
+from ..protocol.bulk import MAX_TOKENS, TooBulky, check_bulk
+from ..protocol.errors import LimitReached, ModelError, ResponseIncomplete, StreamFailed, explain
 from ..protocol.text import shorten
 from ..protocol.usage import Usage
 from .base import ModelEvent, OnEvent, UsageReported
@@ -88,6 +89,10 @@ def unreadable(data: bytes, error: Exception) -> str:
 
 def parse_event(data: bytes) -> Any:
     try:
+        if len(data) > MAX_TOKENS:  # a smaller one is quick to parse, whatever it holds
+            check_bulk(data)
         return orjson.loads(data)
+    except TooBulky as error:
+        raise LimitReached(f"The server sent an event that {error}.") from error
     except orjson.JSONDecodeError:  # orjson refuses lone surrogates, which a model can write
         return json.loads(data.decode(errors="replace"))

@@ -1,6 +1,6 @@
 """Streamed POST requests on httpx that leave nothing behind, wherever they are cancelled."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
@@ -167,45 +167,29 @@ class HttpLink:
 
 
 async def _read(response: httpx.Response, reader: Reader, progress: Progress) -> None:
-    def take(chunk: bytes) -> None:
+    async for chunk in _body(response):
         advancing = reader.feed(chunk)
         if not reader.done:
             progress.heard(len(chunk), advancing=advancing)
         elif advancing:
             progress.scope.relative_deadline = DRAIN_SECONDS
 
-    await _each_chunk(response, take)
-
 
 async def _refusal(response: httpx.Response) -> ModelError:
     body = bytearray()
-
-    def take(chunk: bytes) -> None:
-        body.extend(chunk)
-        if len(body) > MAX_ERROR_BYTES:
-            scope.cancel()
-
     # If the body stalls or breaks, the status still tells the cause.
-    with trio.move_on_after(ERROR_BODY_SECONDS) as scope, suppress(httpx.RequestError):
-        await _each_chunk(response, take)
+    with trio.move_on_after(ERROR_BODY_SECONDS), suppress(httpx.RequestError):
+        async for chunk in _body(response):
+            body += chunk
+            if len(body) > MAX_ERROR_BYTES:
+                break
     return classify_http(response.status_code, response.headers, bytes(body))
 
 
-async def _each_chunk(response: httpx.Response, take: Callable[[bytes], None]) -> None:
-    # Leaving the loop would strand httpcore's nested generators for the collector to close.
-    # A cancellation rises from the innermost one, and ends them all.
-    failure = None
+def _body(response: httpx.Response) -> httpx.AsyncByteStream:
+    """Not `aiter_raw`, a generator that nothing would close."""
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    with trio.CancelScope() as scope:
-        async for chunk in response.stream:
-            if failure is None:
-                try:
-                    take(chunk)
-                except Exception as error:
-                    failure = error
-                    scope.cancel()
-    if failure is not None:
-        raise failure
+    return response.stream
 
 
 class _Upload(httpx.AsyncByteStream):

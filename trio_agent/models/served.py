@@ -2,8 +2,10 @@
 
 import os
 import ssl
+import sys
 from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, TypedDict
 
 from ..protocol.errors import AuthenticationFailed
@@ -32,6 +34,16 @@ class ServerOptions(TypedDict, total=False):
     client: "httpx.AsyncClient | None"
 
 
+def _load_httpx() -> None:
+    """Without its own command, which takes 0.1 s to load wherever click and rich are installed."""
+    if "httpx" not in sys.modules:
+        sys.modules["httpx._main"] = None  # type: ignore[assignment]
+        try:
+            import_module("httpx")
+        finally:
+            del sys.modules["httpx._main"]
+
+
 class ServedModel:
     """`base_url` and `api_key` default to `OPENAI_BASE_URL` and `OPENAI_API_KEY`.
 
@@ -57,7 +69,7 @@ class ServedModel:
         proxy: str | None = None,
         client: "httpx.AsyncClient | None" = None,
     ) -> None:
-        # Here, so that neither `import` nor a turn waits for httpx.
+        _load_httpx()  # here, so that neither `import` nor a turn waits for it
         from .direct import Pool
         from .endpoint import Endpoint
         from .http import HttpLink

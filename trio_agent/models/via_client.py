@@ -1,5 +1,7 @@
 """A request through an `httpx.AsyncClient`, whose pool it leaves whole wherever it is cancelled."""
 
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 import httpcore
@@ -10,8 +12,8 @@ CLOSE_SECONDS = 0.002
 """Closing a socket waits for no peer."""
 
 
-class ViaClient(httpx.AsyncBaseTransport):
-    """Carries one request."""
+class ViaClient(httpx.AsyncBaseTransport, httpx.AsyncByteStream):
+    """Carries one request, and is the body of its response."""
 
     def __init__(self, client: httpx.AsyncClient, url: httpx.URL) -> None:
         self._client = client
@@ -25,12 +27,20 @@ class ViaClient(httpx.AsyncBaseTransport):
         request.extensions["trace"] = self._trace
         for name, value in self._client.headers.items():
             request.headers.setdefault(name, value)
-        self._response = await self._client.send(request, stream=True, follow_redirects=False)
-        return self._response
+        self._response = sent = await self._client.send(
+            request, stream=True, follow_redirects=False
+        )
+        assert isinstance(sent.stream, httpx.AsyncByteStream)
+        self._chunks = aiter(sent.stream)
+        return httpx.Response(sent.status_code, headers=sent.headers, stream=self)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._chunks
 
     async def aclose(self) -> None:
         with trio.move_on_after(CLOSE_SECONDS, shield=True):
             if self._response is not None:
+                await _unwind(self._chunks)
                 await self._response.aclose()
                 return
             try:
@@ -46,6 +56,16 @@ class ViaClient(httpx.AsyncBaseTransport):
             self._opened = info["return_value"]
         elif event.startswith("http2."):  # other requests share it from here on
             self._opened = None
+
+
+async def _unwind(chunks: AsyncIterator[bytes]) -> None:
+    """End httpcore's nested generators, which the collector would otherwise have to close.
+
+    A cancellation rises from the innermost one, and ends them all.
+    """
+    with trio.move_on_after(0), suppress(httpx.RequestError):
+        async for _ in chunks:
+            pass
 
 
 async def _release_orphans(client: httpx.AsyncClient, url: httpx.URL) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from ..protocol.bulk import TooBulky, TooDeep, check_bulk
 from ..protocol.text import shorten, well_formed
 from ..tools.shapes import Mismatch, shape_of
 
@@ -14,9 +15,6 @@ Json = dict[str, Any]
 RequestId = str | int
 
 MAX_MESSAGE_BYTES = 32 * 2**20
-MAX_DEPTH = 128
-MAX_TOKENS = 500_000
-"""Strings, brackets and commas in one message."""
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -28,7 +26,6 @@ _LEADING_ID = re.compile(
     rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?'
     rb'"id"\s*:\s*(?:"([\w.:-]{1,200})"|(\d{1,18}))\s*,\s*"(method|result|error)"'
 )
-_TOKEN = re.compile(rb'(?s)"(?:[^"\\]++|\\.)*+"?|,|(?P<opens>[\[{])|(?P<closes>[\]}])')
 _shape_of = cache(shape_of)
 
 
@@ -55,9 +52,12 @@ def encode(message: Json) -> bytes:
 def decode(data: bytes) -> Json:
     if len(data) > MAX_MESSAGE_BYTES:
         raise RpcError(f"The message is over {MAX_MESSAGE_BYTES >> 20} MiB.", INVALID_PARAMS)
-    _check_shape(data)
     try:
+        check_bulk(data)
         message = _parse(data)
+    except TooBulky as error:
+        code = PARSE_ERROR if isinstance(error, TooDeep) else INVALID_PARAMS
+        raise RpcError(f"The message {error}.", code) from error
     except ValueError as error:
         raise RpcError(f"The message is not JSON: {error}", PARSE_ERROR) from error
     if not isinstance(message, dict):
@@ -65,20 +65,6 @@ def decode(data: bytes) -> Json:
     if "id" in message and type(message["id"]) not in (str, int):
         raise RpcError("An id must be a string or an integer.")
     return message
-
-
-def _check_shape(data: bytes) -> None:
-    """Before parsing: a message full of empty lists would take a gigabyte, and stall each turn."""
-    if len(data) <= MAX_TOKENS and data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
-        return
-    depth = 0
-    for number, token in enumerate(_TOKEN.finditer(data), 1):
-        depth += (token.lastgroup == "opens") - (token.lastgroup == "closes")
-        if depth > MAX_DEPTH:
-            raise RpcError(f"The message is nested over {MAX_DEPTH} levels deep.", PARSE_ERROR)
-        if number > MAX_TOKENS:
-            problem = f"The message has over {MAX_TOKENS:,} strings, brackets and commas."
-            raise RpcError(problem, INVALID_PARAMS)
 
 
 def _parse(data: bytes) -> Any:

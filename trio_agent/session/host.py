@@ -113,7 +113,7 @@ class Host:
                 async with open_lone_nursery() as helpers:
                     helpers.start_soon(reactor.run_forever, name="reactor")
                     helpers.start_soon(services.writer.write_forever, name="store writer")
-                    helpers.start_soon(services.writer.sync_forever, name="store sync")
+                    helpers.start_soon(services.writer.keep_time_forever, name="store timer")
                     first = self.agent.first_records or closing_records(services.history)
                     for count, record in enumerate(first, 1):
                         services.record(record)

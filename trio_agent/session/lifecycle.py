@@ -37,6 +37,8 @@ logger = logging.getLogger("trio_agent")
 ABORT_OVERRUN = UNWIND + 0.003
 """How far past the grace period an abort waits for the store. Timers round up, and the
 promise is 10 ms."""
+QUICK_WRITE_PASSES = 3
+"""What a quick write takes. Waiting them out costs less than setting a timer."""
 
 
 class LiveTurn:
@@ -76,6 +78,7 @@ class LiveTurn:
         """Begin the abort. If the outcome is settled, this only hurries the ending."""
         if not self.settled:
             self.settled, self._abort_reason = True, reason
+            self._services.writer.expect_a_hurry()
             if self._told_of_the_start:
                 self._tell_of_the_stop()
         self.job.stop()
@@ -94,7 +97,8 @@ class LiveTurn:
                 await self.task.run(context)
             finally:
                 self.settled = True
-            nursery.cancel_scope.cancel()
+            if nursery.child_tasks:
+                nursery.cancel_scope.cancel()
 
     def _begin(self) -> float:
         if self._started_at is None:
@@ -148,19 +152,11 @@ class LiveTurn:
                     self._emit(WarningEvent(message=message))
 
     async def _finish(self, job: Job) -> None:
-        writer, limits = self._services.writer, self._context.limits
         with job.fence.lifted():
             ending = self._wind_up(job)
             self._tell_extensions(partial(_report_ending, self._context, ending))
         self._services.record(ending)
-        ours = writer.added  # mail may come meanwhile
-        with job.token.move_on_after_stop(limits.grace + ABORT_OVERRUN) as waiting:
-            waiting.deadline = min(waiting.deadline, trio.current_time() + limits.store_wait)
-            await writer.flush()
-        for _ in range(UNWIND_PASSES if waiting.cancelled_caught else 0):
-            if writer.written < ours:  # on a busy loop, the time was up before the writer's turn
-                await trio.lowlevel.checkpoint()
-        if writer.written < ours and (problem := writer.problem):
+        if problem := await self._store(job):
             with job.fence.lifted():
                 self._transcript.warn(
                     f"The store is failing, so this turn is not stored yet: {problem}. "
@@ -175,8 +171,29 @@ class LiveTurn:
         )
         self._emit(ending)
         self.events.close()
-        writer.sync_soon()
+        self._services.writer.sync_soon()
         self._afterwards(self.result)
+        del self.parts, self._transcript  # they point back here, and would wait for the collector
+
+    async def _store(self, job: Job) -> str | None:
+        """Wait until the records so far are written. If they are not in time, say why."""
+        writer, limits = self._services.writer, self._context.limits
+        ours = writer.hurry()  # mail may come meanwhile
+
+        async def within_passes(count: int) -> bool:
+            for _ in range(count):
+                if writer.written >= ours:
+                    break
+                await trio.lowlevel.checkpoint()
+            return writer.written >= ours
+
+        if not await within_passes(QUICK_WRITE_PASSES):
+            with job.token.move_on_after_stop(limits.grace + ABORT_OVERRUN) as waiting:
+                waiting.deadline = min(waiting.deadline, trio.current_time() + limits.store_wait)
+                await writer.flush()
+            if waiting.cancelled_caught:  # on a busy loop, that can be before the writer's turn
+                await within_passes(UNWIND_PASSES)
+        return writer.problem_before(ours)
 
     def _afterwards(self, result: TurnResult) -> None:
         services = self._services

@@ -26,17 +26,19 @@ class Reactor:
         self._emit = emit
         self._send, self._receive = trio.open_memory_channel[Submission](QUEUE_SIZE)
         self._wakeup = trio.lowlevel.ParkingLot()
+        self._may_have_work = False
         self._loop = trio.lowlevel.current_trio_token()
 
     async def submit(self, submission: Submission) -> None:
         self._director.check_open()
-        self._wakeup.unpark()
-        await self._send.send(self.tell_of(submission))
+        self.tell_of(submission)  # first, since an extension may catch up
+        self._wake()
+        await self._send.send(submission)
 
     def submit_nowait(self, op: Op) -> str:
         self._director.check_open()
         self._send.send_nowait(submission := self.tell_of(Submission(op=op)))
-        self._wakeup.unpark()
+        self._wake()
         return submission.id
 
     async def call(self, handler: Callable[[], T]) -> T:
@@ -66,15 +68,20 @@ class Reactor:
 
     def catch_up(self) -> None:
         """Handle what is queued, so that the caller can act next without a scheduler pass."""
-        while True:
+        while self._may_have_work:
             try:
                 submission = self._receive.receive_nowait()
             except trio.WouldBlock:
+                self._may_have_work = False
                 return
             try:
                 self._director.handle(submission)
             except AgentError as error:
                 self._emit(ErrorEvent(submission_id=submission.id, error=error))
+
+    def _wake(self) -> None:
+        self._may_have_work = True
+        self._wakeup.unpark()
 
     @trio.lowlevel.enable_ki_protection
     async def run_forever(self) -> None:

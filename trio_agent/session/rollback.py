@@ -38,10 +38,10 @@ class RollbackTask:
         with context.token.move_on_at_stop():
             if self._bench is not None:
                 await self._bench.changes.settled()
-            stored = False
+            wanted = services.writer.added
             with trio.move_on_after(services.limits.store_wait):
-                stored = await services.writer.flush()
-            if not stored and (problem := services.writer.problem):
+                await services.writer.flush()
+            if problem := services.writer.problem_before(wanted):
                 raise StoreError(f"A rollback needs the store, which is failing: {problem}.")
             chars = services.limits.tool_output_chars
             earlier = await rebuild(services.store, services.thread_id, chars, dropped)

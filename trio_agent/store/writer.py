@@ -17,24 +17,21 @@ FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 2.0
 
 
-class _Sleeper:
-    """Sleeps until it is woken, or until an alarm, which can be set without waking it."""
+class _Alarm:
+    """It can be set, or brought forward, without waking the task that waits for it."""
 
     def __init__(self) -> None:
-        self._lot = trio.lowlevel.ParkingLot()
-        self._scope: trio.CancelScope | None = None
+        self._scope = trio.CancelScope()
+        self._due = math.inf
 
-    def wake(self) -> None:
-        self._lot.unpark()
+    def set(self, seconds: float) -> None:
+        if (due := trio.current_time() + seconds) < self._due:
+            self._due = self._scope.deadline = due
 
-    def wake_in(self, seconds: float) -> None:
-        if self._scope is not None and self._scope.deadline == math.inf:
-            self._scope.relative_deadline = seconds
-
-    async def sleep(self, seconds: float = math.inf) -> None:
-        with trio.CancelScope(relative_deadline=seconds) as self._scope:
-            await self._lot.park()
-        self._scope = None
+    async def wait(self) -> None:
+        with self._scope:
+            await trio.lowlevel.ParkingLot().park()
+        self._scope, self._due = trio.CancelScope(), math.inf
 
 
 class StoreWriter:
@@ -52,8 +49,10 @@ class StoreWriter:
         self._last_error: Exception | None = None
         self._syncs_wanted = 0
         self._syncs_done = 0
-        self._write_wakeup = _Sleeper()
-        self._sync_wakeup = _Sleeper()
+        self._hurry_follows = False
+        self._alarm = _Alarm()
+        self._idle = trio.lowlevel.ParkingLot()
+        self._backing_off = trio.lowlevel.ParkingLot()
         self._news = trio.lowlevel.ParkingLot()
 
     @property
@@ -66,42 +65,52 @@ class StoreWriter:
     def add(self, record: Record) -> None:
         self._backlog.append(record)
         self.added += 1
-        if len(self._backlog) == 1:
-            self._write_wakeup.wake_in(BATCH_SECONDS)
+        if not self._hurry_follows:
+            self._alarm.set(BATCH_SECONDS)
 
-    async def flush(self) -> bool:
-        """Wait until all records so far are written (True) or a fresh attempt fails (False).
+    def expect_a_hurry(self) -> None:
+        """Until it comes, records start no batch of their own."""
+        self._hurry_follows = True
+
+    def hurry(self) -> int:
+        """Have all records so far written at once. Return what `written` will then be."""
+        self._wanted, self._hurry_follows = self.added, False
+        if self._backlog:
+            self._idle.unpark()
+            self._backing_off.unpark()
+        return self._wanted
+
+    def problem_before(self, count: int) -> str | None:
+        """Why some of the first `count` records are still unwritten, if they are."""
+        return self.problem if self.written < count else None
+
+    async def flush(self) -> None:
+        """Wait until all records so far are written, or a fresh attempt fails.
 
         The caller sets the time limit. With nothing to write, this is not a checkpoint.
         """
         wanted, attempts_before = self.added, self._attempts
-        self._wanted = wanted
-        while self.written < wanted:
-            if self._failed_attempt > attempts_before:
-                return False
-            self._write_wakeup.wake()  # cuts a batch or a backoff short
+        while self.written < wanted and self._failed_attempt <= attempts_before:
+            self.hurry()
             await self._news.park()
-        return True
 
     def sync_soon(self) -> None:
         self._syncs_wanted += 1
-        self._sync_wakeup.wake_in(SYNC_DELAY_SECONDS)
+        self._alarm.set(SYNC_DELAY_SECONDS)
 
     async def settle(self) -> None:
         """Wait until everything is written and synced. The caller sets the time limit."""
         await self.flush()
         while self._backlog or self._syncs_done < self._syncs_wanted:
-            self._sync_wakeup.wake()
+            self._alarm.set(0)
             await self._news.park()
 
     @trio.lowlevel.enable_ki_protection
     async def write_forever(self) -> None:
         backoff = FIRST_RETRY_SECONDS
         while True:
-            if self._wanted <= self.written:
-                await self._write_wakeup.sleep(BATCH_SECONDS if self._backlog else math.inf)
-            if not self._backlog:
-                continue
+            while self._wanted <= self.written:
+                await self._idle.park()
             batch = tuple(self._backlog)
             self._attempts += 1
             try:
@@ -109,7 +118,8 @@ class StoreWriter:
             except Exception as error:
                 self._failed_attempt, self._last_error = self._attempts, error
                 self._news.unpark_all()
-                await self._write_wakeup.sleep(backoff)
+                with trio.move_on_after(backoff):
+                    await self._backing_off.park()
                 backoff = min(backoff * 2, MAX_RETRY_SECONDS)
                 continue
             del self._backlog[: len(batch)]
@@ -120,18 +130,18 @@ class StoreWriter:
             self._news.unpark_all()
 
     @trio.lowlevel.enable_ki_protection
-    async def sync_forever(self) -> None:
-        """A task apart from the writes, so that the next interrupt never queues behind a sync."""
+    async def keep_time_forever(self) -> None:
+        """Starts each batch, and syncs. It is a task apart, so no interrupt waits for a sync."""
         while True:
-            if self._syncs_done == self._syncs_wanted:
-                await self._sync_wakeup.sleep()
-            if self._syncs_done == self._syncs_wanted:
-                continue
-            wanted = self._syncs_wanted
-            await self.flush()
-            try:
-                await self._log.sync()
-            except Exception as error:
-                self._warn(f"The thread is stored, but not synced to disk: {explain(error)}")
-            self._syncs_done = wanted
-            self._news.unpark_all()
+            await self._alarm.wait()
+            if self._backlog:
+                self._wanted = self.added
+                self._idle.unpark()
+            if self._syncs_done < (wanted := self._syncs_wanted):
+                await self.flush()
+                try:
+                    await self._log.sync()
+                except Exception as error:
+                    self._warn(f"The thread is stored, but not synced to disk: {explain(error)}")
+                self._syncs_done = wanted
+                self._news.unpark_all()
