@@ -8,7 +8,7 @@ import trio
 
 from ..protocol.items import Item
 
-ITEMS_PER_SLICE = 250
+ITEMS_PER_SLICE = 100
 
 
 class Snapshot(Sequence[Item]):

@@ -24,6 +24,7 @@ from ..protocol.errors import (
 )
 from .endpoint import Endpoint
 from .failures import SocketUnavailable, classify_http
+from .route import RECEIVE_BYTES, Tcp
 from .sse import MAX_EVENT_BYTES
 from .tunnel import MAX_HANDSHAKE_BYTES, open_route
 
@@ -32,7 +33,6 @@ __all__ = ["Socket", "SocketUnavailable", "open_socket"]
 UNREAD_MESSAGES = 64
 """With more than these waiting, the socket is not read, and pings go unanswered."""
 FRAGMENT_CHARS = 128 * 2**10
-RECEIVE_BYTES = 64 * 2**10
 
 _ONLY_FOR_POST = ("accept", "accept-encoding", "content-type", "host")
 _MESSAGE_TOO_BIG = 1009
@@ -180,7 +180,7 @@ class Socket:
 class _Line(trio.abc.Stream):
     """Left to itself, trio-websocket waits for ever if the stream ends during the upgrade."""
 
-    def __init__(self, stream: trio.abc.Stream, tcp: trio.SocketStream) -> None:
+    def __init__(self, stream: trio.abc.Stream, tcp: Tcp) -> None:
         self._stream = stream
         self._tcp = tcp
         self._head = b""

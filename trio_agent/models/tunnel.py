@@ -10,7 +10,7 @@ import trio
 from ..protocol.errors import StreamFailed
 from .endpoint import Endpoint, basic_login
 from .failures import SocketUnavailable
-from .route import PORTS, open_tcp, port_of, secured
+from .route import PORTS, Tcp, open_tcp, port_of, secured
 
 MAX_HANDSHAKE_BYTES = 64 * 2**10
 
@@ -18,7 +18,7 @@ MAX_HANDSHAKE_BYTES = 64 * 2**10
 @asynccontextmanager
 async def open_route(
     endpoint: Endpoint,
-) -> AsyncIterator[tuple[trio.abc.Stream, trio.SocketStream]]:
+) -> AsyncIterator[tuple[trio.abc.Stream, Tcp]]:
     """The stream to the server, and the TCP stream beneath it, which closes without a wait."""
     url, proxy = endpoint.url, endpoint.proxy and httpx.URL(endpoint.proxy)
     first = proxy or url

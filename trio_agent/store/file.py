@@ -8,6 +8,8 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
+import trio
+
 from nurseries import QuickCalls
 
 from ..protocol.errors import StoreError, ThreadNotFound
@@ -19,7 +21,9 @@ from .file_log import FileLog, in_thread, locked, make_private_folder
 from .listing import SUFFIX, describe, list_folder
 from .names import write_name
 
-BYTES_PER_SLICE = 32 * 2**10
+BYTES_PER_SLICE = 64 * 2**10
+LINES_PER_PASS = 25
+"""Another session's interrupt takes some ten passes of the scheduler, and waits in each."""
 
 
 def home_folder() -> Path:
@@ -75,8 +79,10 @@ class FileStore:
             with self._translating(thread_id):
                 lines = await in_thread(lambda: self._read_slice(thread_id, decoder.size))
             at_end = sum(map(len, lines)) < BYTES_PER_SLICE
-            for line in lines:
+            for count, line in enumerate(lines, 1):
                 decoder.feed(line)
+                if count % LINES_PER_PASS == 0:
+                    await trio.lowlevel.checkpoint()
         return decoder
 
     def _read_slice(self, thread_id: str, offset: int) -> list[bytes]:
