@@ -30,7 +30,7 @@ from ..turn import Extension, Step, Transcript, TurnContext
 from .assembly import TurnParts
 from .output import OutputForm
 from .result import TurnResult
-from .services import Services, extension_failed
+from .services import Services, tell
 
 logger = logging.getLogger("trio_agent")
 
@@ -126,11 +126,8 @@ class LiveTurn:
         self._tell_extensions(lambda each: each.turn_stopping(self._context), told)
 
     def _tell_listeners(self, event: Event) -> None:
-        for listener in self._listeners:
-            try:
-                listener.event_emitted(self._context, event)
-            except Exception as error:  # a warning would be one more event for it to fail on
-                logger.warning("%s", extension_failed(listener, error))
+        for failure in tell(self._listeners, lambda each: each.event_emitted(self._context, event)):
+            logger.warning("%s", failure)  # a warning would be one more event to fail on
 
     def _before_a_step(self, step: Step) -> None:
         if self.stop_after_step:
@@ -141,15 +138,11 @@ class LiveTurn:
     def _tell_extensions(
         self, call: Callable[[Extension], None], only: list[Extension] | None = None
     ) -> None:
-        for extension in self._services.extensions if only is None else only:
-            try:
-                call(extension)
-            except Exception as error:
-                message = extension_failed(extension, error)
-                if self.result is None:
-                    self._transcript.warn(message)
-                else:  # no event of the turn may follow its ending
-                    self._emit(WarningEvent(message=message))
+        for failure in tell(self._services.extensions if only is None else only, call):
+            if self.result is None:
+                self._transcript.warn(failure)
+            else:  # no event of the turn may follow its ending
+                self._emit(WarningEvent(message=failure))
 
     async def _finish(self, job: Job) -> None:
         with job.fence.lifted():

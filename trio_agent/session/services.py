@@ -1,6 +1,6 @@
 """What a session lends to each of its turns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import attrs
 import trio
@@ -55,11 +55,10 @@ class Services:
         return [each for each in self.extensions if getattr(type(each), method, plain) is not plain]
 
     def tell_of(self, submission: Submission) -> Submission:
-        for extension in self.overriding("submitted"):
-            try:
-                extension.submitted(self.thread_id, submission)
-            except Exception as error:
-                self.bus.publish(WarningEvent(message=extension_failed(extension, error)))
+        for failure in tell(
+            self.overriding("submitted"), lambda each: each.submitted(self.thread_id, submission)
+        ):
+            self.bus.publish(WarningEvent(message=failure))
         return submission
 
     def record(self, record: Record) -> None:
@@ -68,5 +67,13 @@ class Services:
         self.writer.add(record)
 
 
-def extension_failed(extension: Extension, error: Exception) -> str:
-    return f"The extension {type(extension).__name__} failed with {explain(error)}"
+def tell(extensions: Iterable[Extension], call: Callable[[Extension], None]) -> list[str]:
+    """Call each one, and say which of them failed."""
+    failures = []
+    for extension in extensions:
+        try:
+            call(extension)
+        except Exception as error:
+            name = type(extension).__name__
+            failures.append(f"The extension {name} failed with {explain(error)}")
+    return failures
