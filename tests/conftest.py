@@ -14,6 +14,15 @@ def home(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    """The user's home folder."""
+    folder = tmp_path / "user"
+    folder.mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def tls():
     """The contexts of a server and of a client that trusts it."""

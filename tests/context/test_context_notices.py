@@ -74,11 +74,11 @@ def test_the_deepest_file_is_cut_between_characters_with_one_warning(project):
     assert again().warnings == ()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
 def test_other_encodings_and_line_ends_are_read(project, encoding):
-    write(project / "AGENTS.md", "café\r\nthé\reau".encode(encoding))
+    write(project / "AGENTS.md", "café\r\n“thé”\reau".encode(encoding))
 
-    assert ":\ncafé\nthé\neau\n" in told(read(project), "agents_md")
+    assert ":\ncafé\n“thé”\neau\n" in told(read(project), "agents_md")
 
 
 def test_a_file_is_opened_again_only_when_it_changes(project, monkeypatch):

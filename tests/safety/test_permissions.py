@@ -3,13 +3,7 @@ import pytest
 
 from trio_agent.safety.permissions import PROTECTED_NAMES, Permissions
 
-
-@pytest.fixture(autouse=True)
-def user(tmp_path, monkeypatch):
-    folder = tmp_path / "user"
-    folder.mkdir()
-    monkeypatch.setenv("HOME", str(folder))
-    return folder
+pytestmark = pytest.mark.usefixtures("user")
 
 
 @pytest.fixture
@@ -103,5 +97,5 @@ def test_read_only_writes_nothing_and_full_access_anything(usual, user):
 def test_bad_input_is_refused(usual):
     assert "NUL" in usual.why_not_read("a\0b")
     for field in ("network", "writable_roots"):
-        with pytest.raises(TypeError, match="not the string"):
+        with pytest.raises(TypeError, match=r"example\.com"):
             attrs.evolve(usual, **{field: "example.com"})

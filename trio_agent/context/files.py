@@ -45,13 +45,17 @@ def read_start(path: Path, limit: int, boundary: Boundary) -> bytes:
 
 
 def decode(data: bytes, *, whole: bool = True) -> str:
-    """UTF-8 or marked UTF-16, with stray bytes taken as Latin-1. A cut character is dropped."""
+    """UTF-8 or marked UTF-16, with stray bytes taken as cp1252. A cut character is dropped."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         decoder = codecs.getincrementaldecoder("utf-16")("replace")
     else:
         decoder = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
-    text = _STRAY_BYTE.sub(lambda stray: chr(ord(stray[0]) - 0xDC00), decoder.decode(data, whole))
+    text = _STRAY_BYTE.sub(_as_cp1252, decoder.decode(data, whole))
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+
+
+def _as_cp1252(stray: re.Match[str]) -> str:
+    return stray[0].encode(errors="surrogateescape").decode("cp1252", "replace")
 
 
 def whole_text(data: bytes, limit: int) -> str:

@@ -1,6 +1,5 @@
 """Where to look for context."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import attrs
 from attrs.validators import deep_iterable, instance_of
 
 from ..protocol.settings import listed, not_negative
-from ..safety.permissions import StrPath, real_path
+from ..safety.permissions import StrPath, user_path, user_paths
 from .plugins import Plugin
 
 
@@ -20,16 +19,8 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def _folder(path: StrPath) -> Path:
-    return real_path(os.path.expanduser(path))  # noqa: PTH111
-
-
 def _home(path: StrPath | None) -> Path | None:
-    return None if path is None else _folder(path)
-
-
-def _folders(paths: Iterable[StrPath]) -> tuple[Path, ...]:
-    return tuple(map(_folder, listed(paths)))
+    return None if path is None else user_path(path)
 
 
 def _plugins(plugins: Iterable[Plugin]) -> tuple[Plugin, ...]:
@@ -50,7 +41,7 @@ class ContextOptions:
     """Tried in a folder that has no AGENTS.md."""
     home: Path | None = attrs.field(default=None, converter=_home)
     """Adds this folder's AGENTS.md and `skills`, and `~/.agents/skills`."""
-    skill_roots: tuple[Path, ...] = attrs.field(default=(), converter=_folders)
+    skill_roots: tuple[Path, ...] = attrs.field(default=(), converter=user_paths)
     plugins: tuple[Plugin, ...] = attrs.field(
         default=(), converter=_plugins, validator=deep_iterable(instance_of(Plugin))
     )

@@ -11,7 +11,7 @@ import attrs
 import orjson
 
 from ..mcp.server import McpServer
-from ..safety.permissions import StrPath, real_path
+from ..safety.permissions import StrPath, real_path, user_path
 from ..store import home_folder
 from ..store.file_log import make_private_folder
 from .errors import PluginError, UnusableFile
@@ -48,7 +48,7 @@ class Plugin:
 
 def load_plugin(folder: StrPath) -> Plugin:
     """Read the plugin in `folder`, and run none of it. Raises `PluginError`, naming the file."""
-    root = real_path(os.path.expanduser(folder))  # noqa: PTH111
+    root = user_path(folder)
     file = next((root / name for name in _MANIFESTS if os.path.lexists(root / name)), None)
     if file is None:
         raise PluginError(f"{root} is not a plugin: it has no {' or '.join(_MANIFESTS)}.")

@@ -10,7 +10,7 @@ from typing import Literal
 
 import attrs
 
-from ..protocol.settings import SANDBOX_MODES, SandboxMode
+from ..protocol.settings import SANDBOX_MODES, SandboxMode, listed
 from ..store import home_folder
 
 StrPath = str | os.PathLike[str]
@@ -58,7 +58,8 @@ _STORE_VARIABLES = (
     "GOOGLE_APPLICATION_CREDENTIALS",
     "NETRC",
 )
-_MAX_POINTER_SIZE = 4096
+MAX_PATH_CHARS = 4096
+"""Linux takes no longer path, and judging one costs the square of its depth."""
 
 
 def real_path(path: StrPath) -> Path:
@@ -78,14 +79,13 @@ def real_paths(paths: Iterable[Path]) -> Iterator[Path]:
             yield path if path.is_absolute() else real_path(path)
 
 
-def _root(path: StrPath) -> Path:
-    return real_path(Path(path).expanduser())
+def user_path(path: StrPath) -> Path:
+    """The real path of one that a user wrote, perhaps with a tilde."""
+    return real_path(os.path.expanduser(path))  # noqa: PTH111 - Path raises for an unknown user
 
 
-def _roots(paths: Iterable[StrPath]) -> tuple[Path, ...]:
-    if isinstance(paths, str):  # Taken letter by letter, it would grant "/".
-        raise TypeError(f"Expected a list of paths, not the string {paths!r}.")
-    return tuple(dict.fromkeys(map(_root, paths)))
+def user_paths(paths: Iterable[StrPath]) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(map(user_path, listed(paths))))
 
 
 def network_from(network: bool | Iterable[str]) -> bool | tuple[str, ...]:
@@ -107,15 +107,15 @@ class Permissions:
     """What a command or a tool may touch. A relative path is judged from `root`."""
 
     mode: SandboxMode = attrs.field(validator=attrs.validators.in_(SANDBOX_MODES))
-    root: Path = attrs.field(converter=_root)
-    writable_roots: tuple[Path, ...] = attrs.field(default=(), converter=_roots)
+    root: Path = attrs.field(converter=user_path)
+    writable_roots: tuple[Path, ...] = attrs.field(default=(), converter=user_paths)
     """Writable in any mode. To open a protected or hidden path, name it or a path inside it."""
-    readable_roots: tuple[Path, ...] = attrs.field(default=(), converter=_roots)
+    readable_roots: tuple[Path, ...] = attrs.field(default=(), converter=user_paths)
     """Hidden paths, or paths inside them, that may be read after all."""
     network: bool | tuple[str, ...] = attrs.field(default=False, converter=network_from)
     """None, all, or the hosts that match patterns such as "*.example.com"."""
     temp_folders: tuple[Path, ...] = attrs.field(
-        factory=default_temp_folders, converter=_roots, kw_only=True
+        factory=default_temp_folders, converter=user_paths, kw_only=True
     )
     """Writable in workspace-write."""
 
@@ -226,7 +226,7 @@ def pointed_at(file: Path, label: str = "") -> Path | None:
         if not file.is_file():
             return None
         with file.open("rb") as opened:
-            line = os.fsdecode(opened.readline(_MAX_POINTER_SIZE))
+            line = os.fsdecode(opened.readline(MAX_PATH_CHARS))
     except OSError:
         return None
     target = line.removeprefix(label).strip()

@@ -10,7 +10,7 @@ import attrs
 from attrs.validators import deep_iterable, in_
 
 from ..protocol.settings import SANDBOX_MODES, SandboxMode, listed
-from ..safety.permissions import default_temp_folders, network_from
+from ..safety.permissions import StrPath, default_temp_folders, network_from, user_path, user_paths
 
 CODING_TOOLS = (
     "exec_command",
@@ -42,15 +42,11 @@ _UNATTENDED = {
 }
 
 
-def _folder(path: str | os.PathLike[str]) -> Path:
-    folder = Path(path).expanduser().resolve()
+def _folder(path: StrPath) -> Path:
+    folder = user_path(path)
     if not folder.is_dir():
         raise NotADirectoryError(f"The workspace {folder} is not a folder.")
     return folder
-
-
-def _paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
-    return tuple(Path(os.path.realpath(Path(path).expanduser())) for path in listed(paths))
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
@@ -65,16 +61,16 @@ class Workspace:
     sandbox_mode: SandboxMode = attrs.field(
         default="workspace-write", kw_only=True, validator=in_(SANDBOX_MODES)
     )
-    writable_roots: tuple[Path, ...] = attrs.field(default=(), kw_only=True, converter=_paths)
+    writable_roots: tuple[Path, ...] = attrs.field(default=(), kw_only=True, converter=user_paths)
     """More folders to write in. Like the next two, it applies to "workspace-write"."""
     temp_folders: tuple[Path, ...] = attrs.field(
-        factory=default_temp_folders, kw_only=True, converter=_paths
+        factory=default_temp_folders, kw_only=True, converter=user_paths
     )
     network: bool | tuple[str, ...] = attrs.field(
         default=False, kw_only=True, converter=network_from
     )
     """All, none, or the hosts that match patterns such as "*.example.com"."""
-    rules: tuple[Path, ...] = attrs.field(default=(), kw_only=True, converter=_paths)
+    rules: tuple[Path, ...] = attrs.field(default=(), kw_only=True, converter=user_paths)
     """`.rules` files, or folders of them. New rules are saved in the first."""
     tools: tuple[str, ...] = attrs.field(
         default=CODING_TOOLS,
