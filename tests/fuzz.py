@@ -10,7 +10,7 @@ import atheris
 with atheris.instrument_imports(include=["trio_agent"]):
     from parsers import PARSERS, mutated
 
-DEFAULTS = ("-max_total_time=40", "-timeout=10", "-rss_limit_mb=1024", "-max_len=16384")
+DEFAULTS = ("-max_total_time=40", "-timeout=10", "-rss_limit_mb=1024")
 
 
 def mutate(data, max_size, seed):
@@ -28,7 +28,8 @@ def main(name="", *flags):
     (corpus := folder / "corpus").mkdir()
     for number, sample in enumerate(PARSERS[name].samples):
         (corpus / f"sample-{number}").write_bytes(sample)
-    arguments = [sys.argv[0], *DEFAULTS, f"-artifact_prefix={folder}/", *flags]
+    longest = f"-max_len={PARSERS[name].fuzzed_bytes}"
+    arguments = [sys.argv[0], *DEFAULTS, longest, f"-artifact_prefix={folder}/", *flags]
     replaying = any(not flag.startswith("-") for flag in flags)
     arguments += [] if replaying else [str(corpus)]
     atheris.Setup(arguments, PARSERS[name].check, custom_mutator=mutate)

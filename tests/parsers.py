@@ -30,7 +30,8 @@ from trio_agent.patches import DESCRIPTION, PatchError, patch_in_command
 from trio_agent.patches.hunks import apply_hunks
 from trio_agent.patches.syntax import Update, parse_patch
 from trio_agent.protocol.codec import to_json
-from trio_agent.safety.policy import Rules, RulesError, load_rules
+from trio_agent.safety.policy import Rules, RulesError, load_rules, propose_rule
+from trio_agent.safety.policy.patterns import PrefixRule
 from trio_agent.server import rpc
 from trio_agent.server.wire import inputs, pages, settings
 from trio_agent.store import jsonl
@@ -44,15 +45,17 @@ class Parser:
     check: Callable[[bytes], None]
     """Raises only if the parser is at fault."""
     samples: tuple[bytes, ...]
+    fuzzed_bytes: int
+    """The longest input that the fuzzer makes."""
 
 
 PARSERS = {}
 
 
-def parser(*samples):
+def parser(*samples, fuzzed_bytes=16384):
     def add(check):
         encoded = (each.encode() if isinstance(each, str) else each for each in samples)
-        PARSERS[check.__name__] = Parser(check, tuple(encoded))
+        PARSERS[check.__name__] = Parser(check, tuple(encoded), fuzzed_bytes)
 
     return add
 
@@ -212,18 +215,21 @@ def rules(data):
             load_rules([Path(file.name)]).judge("git push")
 
 
-_ALLOWING_LS = Rules().allowing(["ls"])
+_NO_TOUCH = Rules(prefixes=(PrefixRule((("touch",), ("x",)), "forbidden"),)).allowing(["ls"])
 
 
 @parser(
     "ls -l | grep 'a b' && echo \"$(date)\" > out; cat <<EOF\n$x `id`\nEOF",
     "env -u A B=1 timeout 5 nice -n 3 bash -lc 'ls $\"a\" $'\\''\\x41'\\'' {a,b}*'",
     "for f in *; do find . -exec ls {} + | xargs -n1 sudo -u me sed -n 1p; done",
+    "git -C a push +b; su -c 'x=(1) [ -f ~/a ] 2>&-' <<<\"${a:-'b'}\" # c\n. <(watch rm \\\n a)",
+    fuzzed_bytes=96,  # a run costs by its syntax nodes, and the fuzzer favours inputs with many
 )
 def commands(data):
-    _ALLOWING_LS.judge(script := _text(data))
-    verdict = _ALLOWING_LS.judge(f"touch x\n{script}")
-    assert verdict.decision is None
+    if rule := propose_rule(script := _text(data), None):
+        assert Rules().allowing(rule).judge(script).decision == "allow"
+    verdict = _NO_TOUCH.judge(f"touch x\n{script}")
+    assert verdict.decision in ("forbidden", "prompt")
     assert not verdict.known_safe
 
 

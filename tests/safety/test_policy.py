@@ -365,3 +365,7 @@ def test_whatever_makes_bash_run_a_forbidden_command_is_stopped(rules, tmp_path)
     compare()
 
     assert decisions.count("forbidden") > 30
+
+
+def test_a_run_of_escaped_backticks_is_not_searched_again_from_each(rules):
+    assert rules.judge("echo `" + "\\`" * 32_000).decision == "prompt"

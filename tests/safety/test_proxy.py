@@ -120,6 +120,11 @@ def test_an_ipv4_address_is_judged_in_any_wrapping(form):
     assert allows_address(["*"], form.format("11.0.0.1"))
 
 
+def test_a_denied_address_is_denied_under_any_name():
+    assert not allows_address(["*", "!11.0.0.1"], "::ffff:11.0.0.1")
+    assert allows_address(["*", "!11.0.0.1"], "11.0.0.2")
+
+
 def test_loopback_goes_by_proxy_only_if_it_is_listed():
     assert proxy.proxy_environment(1, ["*"])["no_proxy"] == "localhost,127.0.0.1,::1"
     assert proxy.proxy_environment(1, ["localhost"])["NO_PROXY"] == "127.0.0.1,::1"
@@ -215,6 +220,15 @@ async def test_past_the_limit_a_connection_waits_until_an_idle_one_is_closed(rig
         waited = trio.current_time() - started
         assert await first.socket.recv(1, socket.MSG_PEEK) == b""
         assert waited >= 0.3
+
+
+async def test_a_client_that_gives_up_on_a_silent_server_frees_its_place(rig, monkeypatch):
+    monkeypatch.setattr(proxy, "MAX_CONNECTIONS", 1)
+    async with rig.proxy(OPEN):
+        first = await rig.send(f"GET http://a.test:{rig.serve(read)} HTTP/1.0\r\n\r\n")
+        await first.aclose()
+
+        assert b"200" in await read(await rig.send(connect(rig.serve(echo))), b"\r\n\r\n")
 
 
 @pytest.mark.chaos_sweep(clock="real", block_limit=1)

@@ -29,14 +29,11 @@ needs_bubblewrap = pytest.mark.skipif(
 
 
 @pytest.fixture(autouse=True)
-def user(tmp_path, monkeypatch):
-    folder = tmp_path / "user"
+def credentials(user):
     for name in (".ssh/id", ".ssh/config", ".netrc", ".config/gh/hosts", "dotfiles/aws/keys"):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text("made-up secret\n")
-    (folder / ".aws").symlink_to("dotfiles/aws")
-    monkeypatch.setenv("HOME", str(folder))
-    return folder
+        (user / name).parent.mkdir(parents=True, exist_ok=True)
+        (user / name).write_text("made-up secret\n")
+    (user / ".aws").symlink_to("dotfiles/aws")
 
 
 @pytest.fixture
@@ -149,6 +146,16 @@ class TestFiles:
 
         with pytest.raises(SandboxUnavailable, match="replaced by a link"):
             await run(sandbox, usual, ["true"])
+
+    async def test_every_variable_reaches_the_command(self, sandbox, usual):
+        env = {"PATH": os.defpath, "a.b": "1", "BASH_FUNC_printf%%": "() { :; }"}
+        _, output = await run(sandbox, usual, ["env"], env=env)
+
+        assert {f"{name}={env[name]}" for name in env} <= set(output.splitlines())
+
+    async def test_too_many_variables_are_named_as_the_cause(self, sandbox, usual):
+        with pytest.raises(SandboxUnavailable, match="fewer environment variables"):
+            await run(sandbox, usual, ["/bin/true"], env={f"V{n}": "" for n in range(3000)})
 
     async def test_mount_points_last_until_the_last_command_ends(self, sandbox, usual):
         (usual.root / ".agents").mkdir()  # The user's own, though empty.

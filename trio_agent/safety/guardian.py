@@ -56,7 +56,7 @@ OUTPUT_SCHEMA = {
 def review_prompt(request: ApprovalRequest, history: Sequence[Item], settings: Settings) -> str:
     """JSON, so that no output can pose as the user. Raises `ValueError` if the action is huge."""
     action = converter.unstructure(request)
-    if len(json.dumps(action)) > ACTION_CHARS:  # a cut could hide the harmful part
+    if len(json.dumps(action, ensure_ascii=False)) > ACTION_CHARS:  # a cut could hide the harm
         raise ValueError(f"the action is over {ACTION_CHARS:,} characters")
     entries, others_left, user_chars_left = [], RECENT_ITEMS, USER_CHARS
     for item in reversed(history):

@@ -3,7 +3,6 @@
 import ast
 import re
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -46,8 +45,8 @@ def run_starlark(path: Path, text: str, functions: Mapping[str, Callable[..., No
 def _check_depth(path: Path, text: str) -> None:
     """Starlark crashes the process on a very deep expression. Python's parser just refuses it."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(text)
+        # Python would warn of an unknown escape, and no thread can safely silence warnings.
+        ast.parse(re.sub(r"\\.", "__", text))
     except (MemoryError, RecursionError, SyntaxError, ValueError) as error:
         if isinstance(error, MemoryError | RecursionError) or "too many" in str(error):
             raise RulesError(f"{path}: An expression is nested too deeply.") from error

@@ -33,7 +33,8 @@ _CONTROL = re.compile("[\0-\x08\x0b-\x1f\ufeff]")
 _BLANKS = re.compile(rb"[ \t]+(?:\\\n[ \t]*)*|")
 _DESCRIPTOR = re.compile(rb"(\d+|\{\w+\})[<>]")
 _ESCAPED = re.compile(r"\\.", re.S)
-_BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*)`", re.S)
+# An unclosed one matches too, or the search would start again at each escaped backtick in it.
+_BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)(`?)", re.S)
 _SUBSTITUTION = re.compile(r"`|\$\(")
 _QUOTED_SUBSTITUTION = re.compile(r"'[^']*(?:`|\$\()")  # within "${...}", ' quotes nothing
 _MISREAD = "its quoting or line breaks can be read in two ways"
@@ -192,8 +193,9 @@ class _Walk:
         self.found.scripts.append('<<<"' + text[:cut].replace('"', " ") + text[cut:] + '"')
 
     def _backticks(self, text: str) -> None:
-        self._doubt_unless(_BACKTICKS.fullmatch(text))
-        self.found.scripts += [re.sub(r"\\([$`\\])", r"\1", s) for s in _BACKTICKS.findall(text)]
+        scripts = [script for script, closed in _BACKTICKS.findall(text) if closed]
+        self._doubt_unless(scripts and text == f"`{scripts[0]}`")
+        self.found.scripts += [re.sub(r"\\([$`\\])", r"\1", script) for script in scripts]
 
     def _leaf(self, node: "Node") -> None:
         text = text_of(node)

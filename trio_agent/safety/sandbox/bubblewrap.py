@@ -43,6 +43,15 @@ listener.listen(128)
 descriptor = listener.fileno().to_bytes(4, sys.byteorder)
 socket(fileno=5).sendmsg([b"L"], [(SOL_SOCKET, SCM_RIGHTS, descriptor)])
 """
+_REMEDIES = {
+    "Unknown option": "Install bubblewrap 0.5 or later",
+    "maximum number of arguments": "Give it fewer environment variables or arguments",
+    "Argument list too long": "Shorten its arguments or environment variables",
+}
+_USUAL_REMEDY = (
+    "Check that `bwrap --unshare-all --ro-bind / / --proc /proc true` works (it needs user "
+    "namespaces, which a container, a sysctl or AppArmor can switch off)"
+)
 
 
 class Bubblewrap:
@@ -106,7 +115,10 @@ def _inner_command(launch: Launch, rules: Rules) -> list[str]:
     if launch.allowed_hosts is not None:
         script = f'"$1" -I -S -c "$2" || exit; shift 2; {script}'
         arguments[:0] = [sys.executable, _SEND_LISTENER]
-    command = ["/bin/sh", "-c", script, "sh", *arguments]
+    # dash drops a variable such as `a.b`, or an exported function. With -p, bash obeys none.
+    needs_bash = not all(name.isascii() and name.isidentifier() for name in launch.env)
+    shell = ["/bin/bash", "-p"] if needs_bash and os.access("/bin/bash", os.X_OK) else ["/bin/sh"]
+    command = [*shell, "-c", script, "sh", *arguments]
     if launch.stdin == "pty":  # Taken here, so that Ctrl-C reaches the command and not bubblewrap.
         command[:0] = [_trusted_program("setsid", "util-linux", launch.permissions, rules), "-c"]
     return command
@@ -161,11 +173,9 @@ async def _confirm_start(
 
 
 def _failure(status: int, output: bytes) -> SandboxUnavailable:
-    return unavailable(
-        output.decode(errors="replace").strip()[-1000:] or f"bubblewrap ended with status {status}",
-        "Check that `bwrap --unshare-all --ro-bind / / --proc /proc true` works (it needs user "
-        "namespaces, which a container, a sysctl or AppArmor can switch off)",
-    )
+    said = output.decode(errors="replace").strip()[-1000:]
+    remedy = next((_REMEDIES[sign] for sign in _REMEDIES if sign in said), _USUAL_REMEDY)
+    return unavailable(said or f"bubblewrap ended with status {status}", remedy)
 
 
 def _os_error(code: int, culprit: str) -> OSError:

@@ -20,6 +20,8 @@ def allows_host(patterns: Iterable[str], host: str) -> bool:
 def allows_address(patterns: Iterable[str], address: str) -> bool:
     """Whether an allowed name may lead here. No wildcard opens a private address."""
     listed, ip = set(map(_canonical, patterns)), _unwrapped(ip_address(address))
+    if any(entry[:1] == "!" and _canonical(entry[1:]) == str(ip) for entry in listed):
+        return False
     if str(ip) in listed or (ip.is_loopback and "localhost" in listed):
         return True
     site_local = isinstance(ip, IPv6Address) and ip.is_site_local

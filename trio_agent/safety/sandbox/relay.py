@@ -131,9 +131,8 @@ async def _connect(
     addresses = await _look_up(host, port)
     allowed = [address for address in addresses if allows_address(patterns, address)]
     if not allowed:
-        raise _Refusal(
-            403, f"Blocked by the sandbox: {host} leads to a private address that is not listed"
-        )
+        where = "an address that is denied, or private and not listed"
+        raise _Refusal(403, f"Blocked by the sandbox: {host} leads to {where}")
     for address in allowed[:_MAX_ADDRESSES]:
         with suppress(OSError), trio.move_on_after(CONNECT_LIMIT):
             family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -181,6 +180,11 @@ async def _forward(request: h11.Request, client: _Peer, server: _Peer) -> None:
     async def upload() -> None:
         with suppress(trio.BrokenResourceError):  # A server may answer without reading it all.
             await _copy_message(client, server)
+        # A client that gives up must not keep its place for as long as the server is silent.
+        while await client.receive_bytes():
+            pass
+        with suppress(trio.BrokenResourceError):
+            await server.stream.send_eof()
 
     await server.send(request)
     async with trio.open_nursery() as nursery:
