@@ -216,6 +216,19 @@ async def test_a_limit_makes_the_diff_unavailable(root, monkeypatch, limit, mess
         await diff_of(root, "echo 5 >> a")
 
 
+async def test_untracked_files_past_the_limit_matter_only_if_they_change(root, monkeypatch):
+    commit(root, FILES)
+    write(root, {f"data/{number}": b"0123456789" for number in range(12)})
+    monkeypatch.setattr("trio_agent.patches.snapshot.MAX_SNAPSHOT_BYTES", 100)
+    async with tracking(root) as tracker:
+        write(root, {"0": b"first\n", "z": b"last\n"})
+        assert re.findall(r"(?m)^\+\w+", await tracker.diff()) == ["+first", "+last"]
+
+        write(root, {"data/9": b"changed"})
+        with pytest.raises(DiffUnavailable, match="data/9 has changed"):
+            await tracker.diff()
+
+
 async def test_a_broken_index_is_reported_by_diff(root):
     commit(root, FILES)
     write(root, {".git/index": b"broken"})

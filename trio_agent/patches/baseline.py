@@ -77,7 +77,7 @@ class Baseline:
         return name.startswith(self.prefix) and "/../" not in f"/{name}/" and name[0] != "/"
 
     async def _snapshot(self, names: Iterable[str]) -> dict[str, State]:
-        return await take_snapshot(self.repository.top, names, self._permissions)
+        return await take_snapshot(self.repository.top, names, self._permissions, self._dirty)
 
     async def _open_up(self, git: Git, untracked: list[str]) -> tuple[list[str], set[str]]:
         """Put the files of each repository that the turn made in its place, as after `git init`."""

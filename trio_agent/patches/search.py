@@ -1,8 +1,10 @@
 """Find a run of lines in a file, or say what came nearest."""
 
 import re
+import unicodedata
+from array import array
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -22,7 +24,9 @@ _Spelling = Callable[[str], str]
 
 
 def _loosest(line: str) -> str:
-    return (line if line.isascii() else line.translate(_TO_ASCII)).strip()
+    if not line.isascii():
+        line = unicodedata.normalize("NFC", line).translate(_TO_ASCII)
+    return line.strip()
 
 
 _STRICT_TO_LOOSE: tuple[_Spelling, ...] = (str, str.rstrip, str.strip, _loosest)
@@ -36,7 +40,7 @@ class _Haystack:
         self._spelling = spelling
         self._known = set(spelled)
         self._text = "\n".join(("", *spelled, ""))
-        self._offsets = list(accumulate((len(line) + 1 for line in spelled), initial=0))
+        self._offsets = array("q", accumulate((len(line) + 1 for line in spelled), initial=0))
 
     def find(self, wanted: Sequence[str], start: int) -> int | None:
         spelled = list(map(self._spelling, wanted))
@@ -104,8 +108,5 @@ class Finder:
         longest = max(wanted, key=len)
         split = re.compile(r"\w+").findall
         words = set(split(longest))
-        shared = Counter({i: len(words.intersection(split(x))) for i, x in enumerate(self._lines)})
-        for index, count in shared.most_common(1):
-            if count:
-                return max(0, index - wanted.index(longest))
-        return None
+        shared = [len(words.intersection(split(line))) for line in self._lines]
+        return max(0, shared.index(max(shared)) - wanted.index(longest)) if any(shared) else None

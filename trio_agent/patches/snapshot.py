@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import attrs
@@ -29,26 +29,41 @@ State = File | Unread | None
 
 
 async def take_snapshot(
-    top: Path, names: Iterable[str], permissions: Permissions
+    top: Path,
+    names: Iterable[str],
+    permissions: Permissions,
+    earlier: Mapping[str, State] | None = None,
 ) -> dict[str, State]:
-    """Read files below `top`, and leave out those that `permissions` hides."""
+    """Read files below `top`, and leave out those that `permissions` hides.
+
+    What was read for `earlier` has room again, and what was not is passed over again. Otherwise a
+    file that had not changed could be read on one side only.
+    """
     names = sorted(names)
     if len(names) > MAX_SNAPSHOT_FILES:
         raise DiffUnavailable(f"Over {MAX_SNAPSHOT_FILES:,} files are changed or untracked.")
-    return await trio.to_thread.run_sync(_snapshot, top, names, permissions)
+    return await trio.to_thread.run_sync(_snapshot, top, names, permissions, earlier or {})
 
 
-def _snapshot(top: Path, names: list[str], permissions: Permissions) -> dict[str, State]:
+def _snapshot(
+    top: Path, names: list[str], permissions: Permissions, earlier: Mapping[str, State]
+) -> dict[str, State]:
     states: dict[str, State] = {}
-    guard, resolver, room = Guard(permissions), Resolver(), MAX_SNAPSHOT_BYTES
+    guard, resolver = Guard(permissions), Resolver()
+    room = MAX_SNAPSHOT_BYTES + sum(map(_size, earlier.values()))
     with Disk() as disk:
         for name in names:
             trio.from_thread.check_cancelled()
             path = top / name
             if not guard.why_not_read(resolver.route(path)):
-                state = states[name] = _read(disk, path, room)
-                room -= len(state.data) if isinstance(state, File) else 0
+                passed_over = isinstance(earlier.get(name), Unread)
+                states[name] = _read(disk, path, 0 if passed_over else room)
+                room -= _size(states[name])
     return states
+
+
+def _size(state: State) -> int:
+    return len(state.data) if isinstance(state, File) else 0
 
 
 def _read(disk: Disk, path: Path, room: int) -> State:

@@ -6,6 +6,7 @@ from collections import deque
 import attrs
 
 from ..protocol.text import shorten, well_formed
+from ..safety.permissions import MAX_PATH_CHARS
 from .errors import PatchError
 
 MAX_PATCH_CHARACTERS = 4 * 2**20
@@ -142,6 +143,8 @@ class _Parser:
             return None
         if not found[2].strip() or "\0" in found[2]:
             raise self._expected("a path")
+        if len(found[2].strip()) > MAX_PATH_CHARS:
+            raise self._expected(f"a path of {MAX_PATH_CHARS:,} characters at most")
         self._rest.popleft()
         return found[2].strip()
 
