@@ -1,9 +1,10 @@
 """What runs, what asks and what is refused."""
 
 import socket
+from pathlib import Path
 
 import pytest
-from helpers import of_type, outputs, until
+from helpers import eventually, of_type, outputs, until
 from workbench import Approver, needs_bubblewrap, open_in, patches, runs, types
 
 from trio_agent import (
@@ -180,7 +181,9 @@ async def test_rules_forbid_and_ask_and_never_lift_the_sandbox(work, tmp_path):
     assert (list(work.iterdir()), (tmp_path / "out").exists()) == ([], False)
 
 
-async def test_a_new_rule_spares_the_question_now_and_in_later_sessions(work, tmp_path):
+@pytest.mark.parametrize("make", [Path.exists, Path.touch], ids=["missing folder", "file"])
+async def test_a_new_rule_spares_the_question_now_and_in_later_sessions(work, tmp_path, make):
+    make(tmp_path / "rules")
     options = {"workspace": {"rules": [tmp_path / "rules"]}, "settings": policy("untrusted")}
     first = runs("touch -m a", prefix_rule=["touch", "-m"])
     approver = Approver("approved_with_rule")
@@ -191,6 +194,18 @@ async def test_a_new_rule_spares_the_question_now_and_in_later_sessions(work, tm
 
     assert [each.proposed_rule for each in approver.asked] == [("touch", "-m")]
     assert sorted(path.name for path in work.iterdir()) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("typed", [["ec", "\x03", "mkdir x\n"], ["ec\x03mkdir x\n"]])
+async def test_a_line_that_ctrl_c_dropped_does_not_disguise_the_next(work, tmp_path, typed):
+    rules = with_rules(tmp_path, 'prefix_rule(["mkdir"], decision="forbidden")')
+    reader = runs("trap '' INT; touch ready; cat", tty=True, yield_time_ms=0)
+    async with open_in(work, reader, "Running.", *map(types, typed), workspace=rules) as session:
+        await session.run("Start it")
+        await eventually((work / "ready").exists)
+        await session.run("Type")
+
+    assert "A rule forbids `mkdir`" in outputs(session)[-1].text
 
 
 async def test_typing_into_a_shell_is_no_way_around_a_rule_or_a_question(work, tmp_path):

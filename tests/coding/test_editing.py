@@ -7,6 +7,7 @@ import pytest
 from helpers import of_type, outputs, until
 from workbench import Approver, commit_all, git, needs_bubblewrap, open_in, patch_of, patches, runs
 
+from nurseries.chaos import no_leaks
 from trio_agent import BadRequest, FileStore, Image, PlanStep, ToolResult, tool
 from trio_agent.testing import ScriptedModel, calls, fails, stalls
 
@@ -32,6 +33,22 @@ async def test_a_patch_applies_in_each_of_its_forms(work, reply):
     assert (work / "new.txt").read_text() == "Hello\n"
     assert outputs(session)[0].text.endswith("A new.txt\n")
     assert "+Hello" in of_type(events, "turn_diff")[0].diff
+
+
+async def test_a_patch_sent_as_a_command_waits_for_earlier_calls_and_later_ones_for_it(work):
+    edit = patch_of("*** Update File: f\n-one\n+two")
+    reply = runs("echo one > f") + runs(f"apply_patch <<'EOF'\n{edit}\nEOF") + runs("cat f")
+    async with open_in(work, reply, mode="danger-full-access") as session:
+        await session.run("Go")
+
+    assert outputs(session)[2].text.endswith("two\n")
+
+
+async def test_a_run_of_empty_lines_is_not_searched_for_a_patch_from_each(work):
+    async with open_in(work, runs("\n" * 500_000 + "true")) as session:
+        await session.run("Go")
+
+    assert "is over 120,000 bytes" in outputs(session)[0].text
 
 
 @pytest.mark.parametrize(("name", "kind"), [("gpt-5.5", "custom"), ("qwen", "function")])
@@ -122,6 +139,8 @@ async def test_an_image_reaches_the_model_and_the_store(work, tmp_path):
     [
         ("page.png", "not a PNG"),
         ("gone", "No such file"),
+        (".", "Is a directory"),
+        pytest.param("d/" * 2050, "4,096 characters", id="long"),
         ("/dev/zero", "regular"),
         ("key", "credentials"),
     ],
@@ -130,8 +149,9 @@ async def test_what_is_no_image_or_is_hidden_is_not_shown(work, home, path, caus
     (work / "page.png").write_text("<html>")
     (home / "secret.png").write_bytes(PNG)
     (work / "key").symlink_to(home / "secret.png")
-    async with open_in(work, calls("view_image", path=path)) as session:
-        await session.run("Look")
+    with no_leaks(allow=["thread"]):
+        async with open_in(work, calls("view_image", path=path)) as session:
+            await session.run("Look")
 
     assert (outputs(session)[0].images, cause in outputs(session)[0].text) == ((), True)
 

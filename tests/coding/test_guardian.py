@@ -8,7 +8,7 @@ from helpers import of_type, outputs, until, user_texts
 from workbench import Approver, needs_bubblewrap, open_in, runs
 
 from trio_agent import Settings, tool
-from trio_agent.testing import ScriptedModel, calls, fails, open_checked_session, stalls
+from trio_agent.testing import ScriptedModel, calls, calls_raw, fails, open_checked_session, stalls
 
 AUTO = Settings(approvals_reviewer="auto_review")
 ALLOW, DENY = '{"outcome": "allow"}', '{"outcome": "deny", "rationale": "Too risky."}'
@@ -68,6 +68,19 @@ async def test_a_run_of_denials_ends_the_turn_and_the_next_starts_afresh(reviews
         assert (result.status, len(outputs(session))) == ("interrupted", len(reviews))
         assert "denied too much" in result.warnings[-1]
         assert (await session.run("Again")).text == "Done."
+
+
+@pytest.mark.parametrize(("size", "told"), [(99_000, "sent"), (100_000, "over 100,000")])
+async def test_an_action_is_reviewed_whole_or_denied(size, told):
+    @tool(needs_approval=True)
+    def send(text: str) -> str:
+        return "sent"
+
+    model = ScriptedModel(calls_raw("send", '{"text": "' + "赤" * size + '"}'), then=ALLOW)
+    async with open_checked_session(model, tools=[send], settings=AUTO) as session:
+        await session.run("Go")
+
+    assert told in outputs(session)[0].text
 
 
 async def test_an_interrupt_ends_a_review_at_once(autojump_clock):

@@ -29,6 +29,20 @@ async def test_a_model_can_type_into_a_terminal(work, mode):
         assert session.terminals == {}
 
 
+async def test_what_one_response_types_arrives_in_order(work):
+    def three_pieces(request):
+        last = types("\n", yield_time_ms=20_000)
+        return types("a")(request) + types("b")(request) + last(request)
+
+    start = runs('echo $$ > pid; read line; echo "$line" > typed', tty=True, yield_time_ms=0)
+    async with open_in(work, start, "Running.", three_pieces, mode=FULL) as session:
+        await session.run("Start it")
+        await server_pid(work)
+        await session.run("Type")
+
+    assert (work / "typed").read_text() == "ab\n"
+
+
 @pytest.mark.parametrize("tty", [False, True])
 async def test_ctrl_c_ends_a_background_command(work, tty):
     async def started():

@@ -267,3 +267,15 @@ async def test_a_session_refuses_a_wrong_list_of_tools(tools, cause, home):
             pass
 
     assert list(home.iterdir()) == []
+
+
+async def test_a_tool_can_say_for_each_call_whether_it_runs_alone(autojump_clock):
+    @tool(parallel=lambda arguments: arguments["query"] != "write")
+    async def database(query: str = "") -> None:
+        await trio.sleep(1)
+
+    reads = calls("database", query="*** Begin Patch") + calls("database", query="read")
+    alone = calls("database", query="write") + calls("database")  # for which the function raises
+    model = ScriptedModel(reads + alone + reads, "Done.")
+    async with open_in_memory(model, tools=[database]) as session:
+        assert (await session.run("Go")).ending.duration == 1 + 2 + 1

@@ -33,6 +33,8 @@ from ..protocol.tool_spec import ToolSpec
 
 STREAMED_OUTPUT_CHARS = 2**20
 """How much of one call's output is passed on as events."""
+Parallel = bool | Callable[[dict[str, Any]], bool]
+"""The same for every call, or a function of one call's arguments, which are not yet checked."""
 _FRAMING_CHARS = 400  # room for the lines around an output, so that it is not cut twice
 
 
@@ -166,7 +168,7 @@ class Tool(Protocol):
         """Whether an interrupt gives the call the grace period, or cancels it at once."""
 
     @property
-    def parallel(self) -> bool:
+    def parallel(self) -> Parallel:
         """Whether the call may run beside others."""
 
     async def call(self, arguments: str, context: ToolContext) -> object:

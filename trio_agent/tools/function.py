@@ -10,7 +10,7 @@ import trio
 
 from ..protocol.requests import ToolApprovalRequest
 from ..protocol.tool_spec import ToolSpec
-from .base import ToolContext, ToolError
+from .base import Parallel, ToolContext, ToolError
 from .results import listed
 from .shapes import Mismatch, Shape, object_shape, shape_of
 
@@ -28,7 +28,7 @@ class FunctionTool(Generic[P, R]):
         name: str | None = None,
         description: str | None = None,
         graceful: bool = False,
-        parallel: bool = True,
+        parallel: Parallel = True,
         needs_approval: bool = False,
     ) -> None:
         named = function.func if isinstance(function, functools.partial) else function
@@ -151,7 +151,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     graceful: bool = False,
-    parallel: bool = True,
+    parallel: Parallel = True,
     needs_approval: bool = False,
 ) -> FunctionTool[P, R]: ...
 
@@ -162,7 +162,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     graceful: bool = False,
-    parallel: bool = True,
+    parallel: Parallel = True,
     needs_approval: bool = False,
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 
@@ -175,7 +175,8 @@ def tool(function: Callable[..., object] | None = None, /, **options: Any) -> ob
 
     An interrupt cancels the call at once, and abandons a thread. With `graceful=True` the call
     has the grace period to see `context.token` and return. With `parallel=False` it never runs
-    beside another call of its turn. With `needs_approval=True` each call waits for the approver.
+    beside another call of its turn; a function of the arguments decides that for each call. With
+    `needs_approval=True` each call waits for the approver.
     """
     if function is None:
         return functools.partial(FunctionTool, **options)

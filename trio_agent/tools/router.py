@@ -1,5 +1,6 @@
 """The tools of one request: it advertises them, and runs the calls that come back."""
 
+import json
 import logging
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -29,9 +30,13 @@ class ToolRouter:
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
     def is_parallel(self, call: ToolCall) -> bool:
-        if "*** Begin Patch" in call.arguments:  # even as a command, later calls expect it applied
+        parallel = call.name not in self._tools or self._tools[call.name].parallel
+        if not callable(parallel):
+            return parallel
+        try:
+            return parallel(json.loads(call.arguments))
+        except Exception:  # bad arguments, most likely, and running alone is always safe
             return False
-        return call.name not in self._tools or self._tools[call.name].parallel
 
     async def run(self, call: ToolCall, context: ToolContext) -> ToolResult | None:
         """The call's result, or None if an interrupt cancelled it. A failure is a result."""

@@ -1,5 +1,6 @@
 """Whether a command may run: the rules first, then the policy, then the user."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from ..base import ToolContext, ToolError
 from .terminal import Terminal
 from .workbench import FULL_ACCESS, Workbench
 
-QUICK_CHARS = 1000
-"""Judging a longer command could hold up the event loop."""
+QUICK_CHARS, QUICK_RULES = 1000, 200
+"""Judging a longer command, or by more rules, could hold up the event loop."""
+_STARTS_A_NEW_LINE = re.compile("[\r\x03\x15]")  # Enter, Ctrl-C and Ctrl-U
 
 
 async def clear_command(
@@ -55,7 +57,7 @@ async def clear_input(
     bench: Workbench, context: ToolContext, terminal_id: int, terminal: Terminal, text: str
 ) -> None:
     """Text typed into a shell is a command too, and must not be a way around a question."""
-    typed = terminal.unsent_line + text.replace("\r", "\n")
+    typed = terminal.unsent_line + _STARTS_A_NEW_LINE.sub("\n", text)
     verdict = await judge(bench, typed)
     escalated = _exceeds(terminal.permissions, bench.permissions(context.settings, context.turn_id))
     if (reason := why_ask(verdict, context.settings, escalated=escalated)) is not None:
@@ -85,7 +87,7 @@ def _exceeds(then: Permissions, now: Permissions) -> bool:
 async def judge(bench: Workbench, command: str) -> Verdict:
     while bench.new_rules is not None:
         await bench.new_rules.wait()
-    if len(command) > QUICK_CHARS:
+    if len(command) > QUICK_CHARS or len(bench.rules.prefixes) > QUICK_RULES:
         verdict = await trio.to_thread.run_sync(bench.rules.judge, command, abandon_on_cancel=True)
     else:
         verdict = bench.rules.judge(command)

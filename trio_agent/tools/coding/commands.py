@@ -44,7 +44,8 @@ _FOR_A_POLL = _Wait(5000, 250, 300_000)
 
 
 def exec_command_tool(bench: Workbench) -> Tool:
-    @tool(graceful=True)
+    # Later calls expect a patch applied, even one that came as a command.
+    @tool(graceful=True, parallel=lambda arguments: not patch_in_command(arguments["cmd"]))
     async def exec_command(
         context: ToolContext,
         cmd: Annotated[str, "The command line."],
@@ -65,7 +66,7 @@ def exec_command_tool(bench: Workbench) -> Tool:
 
         Whatever it starts ends with it, so run a server in the foreground.
         """
-        cwd = real_path(bench.workspace.path / (workdir or "."))  # as the user must see it
+        cwd = real_path(bench.locate(workdir or "."))  # as the user must see it
         limit = _chars(max_output_tokens)
         argv = [shell or bench.shell, "-lc" if login else "-c", cmd]
         # Any program can be named as the shell, so the rules and the user must see it.
@@ -99,8 +100,8 @@ def exec_command_tool(bench: Workbench) -> Tool:
 
         if patch := patch_in_command(cmd):
             await judge(bench, "apply_patch")
-            return await apply_patch(bench, context, patch[1], cwd / patch[0])
-        if re.search(r"^\s*apply_patch\s*<<", cmd, re.M):
+            return await apply_patch(bench, context, patch[1], bench.locate(cwd / patch[0]))
+        if re.search(r"^[ \t]*apply_patch[ \t]*<<", cmd, re.M):
             raise ToolError("Nothing was run. Send the patch alone, with no other command.")
         if len(cmd.encode(errors="replace")) > MAX_COMMAND_BYTES:
             raise ToolError(
@@ -124,7 +125,7 @@ def exec_command_tool(bench: Workbench) -> Tool:
 
 
 def write_stdin_tool(bench: Workbench) -> Tool:
-    @tool
+    @tool(parallel=lambda arguments: not arguments.get("chars"))  # what is typed keeps its order
     async def write_stdin(
         context: ToolContext,
         session_id: int,
@@ -134,7 +135,9 @@ def write_stdin_tool(bench: Workbench) -> Tool:
     ) -> ToolResult:
         """Type into a running command, and get its new output. "\\u0003" is Ctrl-C."""
         terminal, limit = bench.background.get(session_id), _chars(max_output_tokens)
-        if chars and chars != CTRL_C:
+        if chars == CTRL_C:
+            terminal.unsent_line = ""
+        elif chars:
             if not terminal.tty:
                 raise ToolError("This command takes no input. Run it again with tty=true.")
             await clear_input(bench, context, session_id, terminal, chars)

@@ -28,8 +28,7 @@ class _Wanted(TypedDict, total=False):
 def request_permissions_tool(bench: Workbench) -> Tool:
     def resolved(paths: Iterable[str]) -> tuple[str, ...]:
         """So that the user sees where a link leads."""
-        root = bench.workspace.path
-        return tuple(str(real_path(root / expanduser(path))) for path in paths)  # noqa: PTH111
+        return tuple(str(real_path(bench.locate(expanduser(path)))) for path in paths)  # noqa: PTH111
 
     @tool(parallel=False)
     async def request_permissions(

@@ -20,10 +20,7 @@ def view_image_tool(bench: Workbench) -> Tool:
         context: ToolContext, path: Annotated[str, "A PNG, JPEG, GIF or WebP file."]
     ) -> ToolResult:
         """Look at an image on disk."""
-        file, permissions = (
-            bench.workspace.path / path,
-            bench.permissions(context.settings, context.turn_id),
-        )
+        file, permissions = bench.locate(path), bench.permissions(context.settings, context.turn_id)
         try:
             image = await trio.to_thread.run_sync(_load, file, permissions, abandon_on_cancel=True)
         except (OSError, ValueError) as error:
@@ -33,10 +30,14 @@ def view_image_tool(bench: Workbench) -> Tool:
     return view_image
 
 
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
+
+
 def _load(path: Path, permissions: Permissions) -> Image:
     if refusal := permissions.why_not_read(path):
         raise ToolError(refusal)
-    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+    with open(path, "rb", opener=_open_without_waiting) as file:
         opened, real = os.fstat(file.fileno()), path.resolve()
         # A running command may have swapped a link since the first look.
         if permissions.why_not_read(real) or not os.path.samestat(opened, real.lstat()):

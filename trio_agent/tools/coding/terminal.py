@@ -46,12 +46,14 @@ class Terminal:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._life = trio.CancelScope()
         self._tree: ProcessTree | None = None
+        self._started_or_failed = trio.Event()
         self._stopping = False
 
     async def run(self, spawning: AbstractAsyncContextManager[ProcessTree]) -> None:
         try:
             with self._life:
                 async with spawning as self._tree, open_lone_nursery() as nursery:
+                    self._started_or_failed.set()
                     nursery.start_soon(self._copy_output, self._tree)
                     await self._see_out(self._tree)
                     nursery.cancel_scope.cancel()
@@ -60,6 +62,7 @@ class Terminal:
         finally:
             if self._tree is not None:
                 self._add(self._decoder.decode(self._tree.drain_output(), final=True))
+            self._started_or_failed.set()
             self.ended.set()
             self.on_end()
 
@@ -87,6 +90,7 @@ class Terminal:
             raise
 
     async def type_in(self, text: str) -> None:
+        await self._started_or_failed.wait()  # a busy machine may outlast the call that starts it
         if self._tree is None:
             raise trio.BrokenResourceError
         await self._tree.send_input(text.encode(errors="replace"))

@@ -14,7 +14,7 @@ from nurseries.processes import Spawner
 from ...protocol.events import Emit
 from ...protocol.requests import PermissionsRequest
 from ...protocol.settings import Constraints, Settings
-from ...safety.permissions import Permissions, default_shell, real_path
+from ...safety.permissions import MAX_PATH_CHARS, Permissions, default_shell, real_path
 from ...safety.policy import Rules, RulesError, load_rules, save_rule
 from ...safety.sandbox import Sandbox, open_sandbox
 from ..base import ToolError
@@ -69,6 +69,12 @@ class Workbench:
             self._latest = asked, Permissions(*asked, temp_folders=workspace.temp_folders)
         return self._latest[1]
 
+    def locate(self, path: str | Path) -> Path:
+        """A path that the model gave, taken from the workspace. Links are not resolved."""
+        if len(str(path)) > MAX_PATH_CHARS or "\0" in str(path):
+            raise ToolError(f"A path has {MAX_PATH_CHARS:,} characters at most, and no NUL.")
+        return self.workspace.path / path
+
     def grant(self, request: PermissionsRequest, turn_id: str, *, for_session: bool) -> None:
         lasting = [(turn, grant) for turn, grant in self._grants if turn in (None, turn_id)]
         self._grants = [*lasting, (None if for_session else turn_id, request)]
@@ -84,7 +90,8 @@ class Workbench:
         if paths := self.workspace.rules:
             if find_spec("starlark") is None:  # the next session would refuse the file
                 raise RulesError("To save rules, install trio-agent with its `rules` extra.")
-            file = paths[0] if paths[0].suffix == ".rules" else paths[0] / "default.rules"
+            is_file = paths[0].suffix == ".rules" or paths[0].is_file()
+            file = paths[0] if is_file else paths[0] / "default.rules"
             await trio.to_thread.run_sync(save_rule, file, prefix, abandon_on_cancel=True)
 
     def reload_rules(self, warn: Callable[[str], None]) -> None:
