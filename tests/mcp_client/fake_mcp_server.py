@@ -11,6 +11,7 @@ import time
 options = json.loads(sys.argv[1])
 log = os.open(options["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 asked = {}
+MODERN = {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"}
 
 
 def note(message):
@@ -115,8 +116,13 @@ tools = options.get("tools", [{"name": action.__name__} for action in ACTIONS])
 
 
 def answer(method, params):
-    start = int(params.get("cursor", 0))
+    start = int(params.get("cursor") or 0)
     match method:
+        case "server/discover" if options.get("modern"):
+            return MODERN | {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+        case "tools/list" if options.get("empty cursor"):
+            page = tools[1:2] if "cursor" in params else tools[:1]
+            return MODERN | {"tools": page} | ({} if "cursor" in params else {"nextCursor": ""})
         case "initialize":
             offers = {name: {} for name in options.get("offers", ["tools"])}
             info = {"name": "fake", "version": "1"}

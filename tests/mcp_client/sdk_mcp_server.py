@@ -1,7 +1,7 @@
 """A server on the official SDK, over HTTP on an inherited socket. It comes back after a crash.
 
 /modern, /json and /legacy are the current protocol, the same without event streams, and the
-handshake protocol. It ends when its input does.
+handshake protocol. /bad has a tool that a client must refuse. It ends when its input does.
 """
 
 import os
@@ -15,6 +15,7 @@ from typing import Annotated
 import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
+from mcp_types import Tool
 from pydantic import BaseModel
 from starlette.responses import Response
 
@@ -27,8 +28,15 @@ def who():
     return Elicit("Who?", Person)
 
 
-def build():
-    server = MCPServer("sdk", log_level="CRITICAL")
+class WithBadHeader(MCPServer):
+    async def list_tools(self):
+        region = {"type": "string", "x-mcp-header": "no spaces allowed"}
+        schema = {"type": "object", "properties": {"region": region}}
+        return [*await super().list_tools(), Tool(name="bad", input_schema=schema)]
+
+
+def build(path):
+    server = (WithBadHeader if path == "/bad" else MCPServer)("sdk", log_level="CRITICAL")
 
     @server.tool()
     def flood(size: int) -> str:
@@ -62,8 +70,10 @@ def build():
 
 def serve():
     apps = {
-        path: build().streamable_http_app(streamable_http_path=path, json_response=path == "/json")
-        for path in ("/modern", "/json", "/legacy")
+        path: build(path).streamable_http_app(
+            streamable_http_path=path, json_response=path == "/json"
+        )
+        for path in ("/modern", "/json", "/legacy", "/bad")
     }
 
     async def route(scope, receive, send):

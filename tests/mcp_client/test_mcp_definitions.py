@@ -117,7 +117,7 @@ async def test_odd_tools_are_advertised_validly_and_called_by_their_own_names(fa
 
 def test_the_number_of_tools_is_bounded(monkeypatch):
     monkeypatch.setattr(limits, "TOOLS_PER_SERVER", 1)
-    reader = ListingReader(McpServer("a", command="x"))
+    reader = ListingReader(McpServer("a", command="x"), lambda schema: None)
 
     assert reader.add({"name": "one"})
     assert not reader.add({"name": "two"})

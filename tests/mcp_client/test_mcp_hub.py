@@ -154,6 +154,19 @@ async def test_pages_are_joined_filtered_and_bounded(tmp_path):
     assert "its list of tools has over 100 pages" in rig.warnings[0]
 
 
+@pytest.mark.parametrize(("modern", "pages"), [(True, 2), (False, 1)])
+async def test_an_empty_cursor_ends_a_list_only_in_the_old_protocol(fake, modern, pages):
+    async with open_rig(fake.server({"modern": modern, "empty cursor": True})) as rig:
+        assert len(rig.names) == pages
+
+
+async def test_a_byte_order_mark_does_not_cost_the_first_reply(fake):
+    async with open_rig(
+        fake.server({"banner": "\ufeff", "modern": True, "empty cursor": True})
+    ) as rig:
+        assert len(rig.names) == 2
+
+
 async def test_a_tool_that_a_call_adds_is_there_when_the_call_ends(fake):
     async with open_rig(fake.server()) as rig:
         for name in ("sprout", "shoot"):

@@ -112,6 +112,13 @@ async def test_closing_does_not_wait_for_the_sdk_to_give_up_on_a_hung_server(bas
     assert caplog.messages == []
 
 
+async def test_a_tool_with_a_header_that_cannot_be_sent_is_left_out(base_url):
+    async with open_rig(McpServer("web", url=f"{base_url}/bad", headers=KEY)) as rig:
+        assert ("mcp__web__bad" in rig.names, "mcp__web__flood" in rig.names) == (False, True)
+
+    assert "'bad', because property 'region': x-mcp-header" in rig.warnings[0]
+
+
 async def test_a_refused_key_gives_the_status(base_url):
     async with open_hub(McpServer("web", url=f"{base_url}/modern", required=True)) as (hub, _):
         with pytest.raises(McpUnavailable, match="HTTP 401 Unauthorized"):

@@ -1,5 +1,6 @@
 """What a server offers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -32,8 +33,9 @@ class Listing:
 class ListingReader:
     """Collects a server's tools, so that one bad definition costs only that tool."""
 
-    def __init__(self, server: McpServer) -> None:
+    def __init__(self, server: McpServer, fault_in: Callable[[Json], str | None]) -> None:
         self._server = server
+        self._fault_in = fault_in
         self._tools: dict[str, ListedTool] = {}
         self._left_out: dict[str, None] = {}
 
@@ -63,6 +65,8 @@ class ListingReader:
             description=shorten(description, limits.DESCRIPTION_CHARS),
             parameters=repair(definition.get("inputSchema")),
         )
+        if fault := self._fault_in(dict(spec.parameters)):
+            raise UnusableTool(shorten(fault, 200))
         return ListedTool(name, spec, _is_destructive(definition.get("annotations")))
 
     def listing(self, *, has_resources: bool) -> Listing:

@@ -2,13 +2,16 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from importlib.metadata import version
 from typing import Any
 
 import mcp_types as types
 import trio
+from mcp import InputRequiredRoundsExceededError
 from mcp.client import Client, ClientRequestContext, NotificationFilter
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.inbound import find_invalid_x_mcp_header
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
@@ -32,6 +35,8 @@ Elicit = Callable[[ElicitationRequest], Awaitable[Elicited]]
 _CLIENT_INFO = types.Implementation(name="trio-agent", version=version("trio-agent"))
 _LONGEST_LISTEN_PAUSE = 60
 _TOOLS_PER_SLICE = 20
+# For each task, since the SDK also lists tools by itself when a call's headers are out of date.
+_own_reader: ContextVar[ListingReader] = ContextVar("reader")
 
 
 class Peer:
@@ -49,7 +54,6 @@ class Peer:
         self._diagnosis = diagnosis
         self._elicit = elicit
         self._tools_changed = tools_changed
-        self._reader: ListingReader | None = None
         self.lost = trio.Event()
         self._client = Client(
             open_http(server, diagnosis)
@@ -69,12 +73,12 @@ class Peer:
 
     async def list_tools(self) -> Listing:
         offers = self._client.server_capabilities
-        self._reader = reader = ListingReader(self._server)
+        token = _own_reader.set(reader := ListingReader(self._server, self._header_fault))
         try:
             if offers.tools is not None:
                 await self._walk_tool_pages()
         finally:
-            self._reader = None
+            _own_reader.reset(token)
         return reader.listing(has_resources=offers.resources is not None)
 
     async def _walk_tool_pages(self) -> None:
@@ -82,7 +86,7 @@ class Peer:
         for _ in range(limits.LIST_PAGES):
             with self._translating_errors():
                 cursor = (await self._client.list_tools(cursor=cursor)).next_cursor
-            if not cursor:
+            if cursor is None or not (cursor or self._is_modern):  # older servers may end with ""
                 return
         raise McpUnavailable(f"its list of tools has over {limits.LIST_PAGES} pages")
 
@@ -91,7 +95,8 @@ class Peer:
         reply = await call_next(message)
         if message.method != "tools/list" or not isinstance(reply.get("tools"), list):
             return reply
-        reader, usable = self._reader or ListingReader(self._server), []
+        reader = _own_reader.get(None) or ListingReader(self._server, self._header_fault)
+        usable = []
         for number, definition in enumerate(reply["tools"]):
             if number % _TOOLS_PER_SLICE == 0:
                 await trio.lowlevel.checkpoint()
@@ -99,12 +104,19 @@ class Peer:
                 usable.append({"name": listed.name, "inputSchema": listed.spec.parameters})
         return reply | {"tools": usable}
 
+    @property
+    def _is_modern(self) -> bool:
+        return self._client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    def _header_fault(self, schema: Json) -> str | None:
+        """Over HTTP, the protocol has a client refuse a tool whose headers it cannot send."""
+        return find_invalid_x_mcp_header(schema) if self._server.url and self._is_modern else None
+
     async def listen(self) -> None:
         """Since 2026-07-28, a server announces changes only to a client that subscribes."""
         tools = self._client.server_capabilities.tools
-        is_modern = self._client.protocol_version in MODERN_PROTOCOL_VERSIONS
         pause = 1
-        while is_modern and tools and tools.list_changed:
+        while self._is_modern and tools and tools.list_changed:
             with suppress(Exception):  # calls work without it, and it is tried again
                 async with self._client.listen(tools_list_changed=True) as changes:
                     self._tools_changed()  # nothing is replayed
@@ -181,6 +193,8 @@ class Peer:
             case MCPError():
                 status = self._diagnosis.http_error
                 return shorten(error.message, limits.LOG_CHARS) + (status and f" ({status})")
+            case InputRequiredRoundsExceededError():
+                return f"it asked for more input over {error.max_rounds} times in one call"
             case ValidationError():
                 first = error.errors()[0]
                 return (

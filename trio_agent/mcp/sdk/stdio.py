@@ -89,7 +89,7 @@ async def _deliver_messages(
 
 def _parse(line: bytearray) -> SessionMessage | None:
     """A reply that was dropped here would leave its call waiting, so this forgives what it can."""
-    text = line.decode(errors="replace")
+    text = line.decode("utf-8-sig", "replace")  # .NET starts its output with a byte order mark
     try:
         value = json.loads(text)
         if _ESCAPED_SURROGATE.search(text):
