@@ -25,6 +25,8 @@ def test_a_file_from_windows_is_read(tmp_path):
         Hook("PreToolUse", "true", matcher="Bash", timeout=600, on_failure="block"),
     ]
     assert hooks_from(table, "config.toml") == load_hooks(file)
+    file.write_text(json.dumps(table), "utf-16")  # as PowerShell saves it
+    assert hooks_from(table, "config.toml") == load_hooks(file)
     assert hooks_from(table, "plugin", {"ROOT": "/p"})[0].env == {"ROOT": "/p"}
 
 

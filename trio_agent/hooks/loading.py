@@ -31,7 +31,7 @@ def load_hooks(
     try:
         if file.exists() and not file.is_file():  # Opening a FIFO would wait for ever.
             raise HooksError(f"{file} is not a regular file.")
-        table = json.loads(file.read_text("utf-8-sig"), object_pairs_hook=_without_repeats)
+        table = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
     except (FileNotFoundError, NotADirectoryError):
         if file.is_symlink():
             raise HooksError(f"{file} is a link to a file that does not exist.") from None

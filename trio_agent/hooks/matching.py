@@ -12,8 +12,8 @@ def compile_matcher(matcher: str | None) -> re.Pattern[str]:
         raise TypeError(f"The matcher must be a string, not {matcher!r}.")
     if re.search(r"\[:\^?[a-z]+:\]", matcher):  # Python would take it for a set of letters
         raise ValueError(f"The matcher {matcher!r} has a POSIX class. Use a range, such as [a-z].")
-    if re.fullmatch(r"[A-Za-z0-9_| ]+", matcher):
-        names = "|".join(name.strip() for name in matcher.split("|"))
+    if re.fullmatch(r"[A-Za-z0-9_|, ]+", matcher):
+        names = "|".join(name.strip() for name in re.split("[|,]", matcher))
         return re.compile(rf"\A(?:{names})\Z")
     try:
         return re.compile(matcher)
