@@ -47,6 +47,8 @@ def stream_fails(code):
             ResponseIncomplete,
         ),
         (fails(400), BadRequest),
+        (stream_fails("image_too_large"), BadRequest),
+        (stream_fails("data_residency_mismatch"), BadRequest),
         (fails(404), BadRequest),
     ],
 )
@@ -75,6 +77,7 @@ async def test_a_final_failure_has_its_own_error_and_is_not_retried(reply, kind)
         fails(429),
         drops(),
         stream_fails("server_error"),
+        sends({"type": "response.completed", "response": {"status": "cancelled"}}),
         sends(b"data: {\n\n"),
     ],
 )
@@ -106,6 +109,7 @@ async def test_the_backoff_doubles_until_the_retries_are_used_up(autojump_clock)
         (fails(429) + has_headers({"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}), 0),
         (fails(429) + has_headers({"Retry-After": "soon"}), 0.2),
         (fails(429, "Please try again in 1m2.5s."), 62.5),
+        (sends({"type": "error", "status": 429, "error": {"headers": {"Retry-After": "3"}}}), 3),
     ],
 )
 async def test_the_wait_that_a_server_asks_for_is_kept(reply, wait, autojump_clock):

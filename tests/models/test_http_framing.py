@@ -1,12 +1,13 @@
 """The ways in which servers frame an answer, and the connections that sessions share."""
 
 import re
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import pytest
 import trio
 from helpers import eventually, open_in_memory, open_over_http
+from wires import listening
 
 from trio_agent import LimitReached, Responses, RetryPolicy
 from trio_agent.testing import ScriptedModel, says, sends, serve, waits
@@ -29,25 +30,22 @@ async def answering(*answers, piece=2**20):
 
     async def converse(stream):
         connections.append(stream)
-        with suppress(trio.BrokenResourceError):
-            request = b""
-            async for data in stream:
-                request += data
-                length = re.search(rb"content-length: (\d+)", request)
-                if length and len(request.partition(b"\r\n\r\n")[2]) == int(length[1]):
-                    request, answer = b"", left.pop(0)
-                    for start in range(0, len(answer), piece):
-                        await stream.send_all(answer[start : start + piece])
-                    if not answer or (left[:1] == [HANG_UP] and not left.pop(0)):
-                        return
+        request = b""
+        async for data in stream:
+            request += data
+            length = re.search(rb"content-length: (\d+)", request)
+            if length and len(request.partition(b"\r\n\r\n")[2]) == int(length[1]):
+                request, answer = b"", left.pop(0)
+                for start in range(0, len(answer), piece):
+                    await stream.send_all(answer[start : start + piece])
+                if not answer or (left[:1] == [HANG_UP] and not left.pop(0)):
+                    return
 
     left, connections = list(answers), []
-    async with trio.open_nursery() as nursery:
-        [listener] = await nursery.start(partial(trio.serve_tcp, converse, 0, host="127.0.0.1"))
-        url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/v1"
-        async with open_in_memory(Responses("m", base_url=url, retry=RetryPolicy(retries=0))) as it:
-            yield it, connections
-        nursery.cancel_scope.cancel()
+    async with listening(converse) as address:
+        model = Responses("m", base_url=f"http://{address}/v1", retry=RetryPolicy(retries=0))
+        async with open_in_memory(model) as session:
+            yield session, connections
 
 
 FRAMINGS = {
@@ -61,6 +59,7 @@ FRAMINGS = {
         1,
     ),
     "early hints": ([b"HTTP/1.1 103 Early Hints\r\nContent-Type: text/html\r\n\r\n" + SIZED], 1),
+    "odd headers": ([SIZED.replace(OK, OK + b"X: folded\r\n line\r\nY: \x01\r\n")], 1),
     "bare line feeds": ([SIZED.replace(b"\r\n", b"\n")], 1),
     "up to the hang-up": ([b"HTTP/1.0 200 OK\r\n\r\n" + BODY, HANG_UP], 2),
     "a promise to close": ([SIZED.replace(OK, OK + b"Connection: close\r\n")], 2),
@@ -84,6 +83,14 @@ async def test_an_answer_that_nobody_asked_for_is_not_taken_for_the_next():
         assert [(await session.run("Hi")).text for _ in range(2)] == ["Hi.", "Hi."]
 
 
+async def test_a_connection_ends_with_a_refusal_since_its_request_may_be_half_read():
+    refusal = b"HTTP/1.1 401 No\r\nContent-Length: 0\r\n\r\n"
+    async with answering(refusal, SIZED) as (session, connections):
+        assert [(await session.run("Hi")).status for _ in range(2)] == ["failed", "completed"]
+
+    assert len(connections) == 2
+
+
 @pytest.mark.parametrize(
     ("answer", "cause", "shown"),
     [
@@ -92,8 +99,9 @@ async def test_an_answer_that_nobody_asked_for_is_not_taken_for_the_next():
         (OK + b"X: y\r\n" * 100_000, "256 KiB of headers", []),
         (OK + CHUNKED + chunk(DELTA), "before the end", ["Hi."]),
         (OK + CHUNKED + chunk(DELTA) + b"oops\r\n", "not proper HTTP", ["Hi."]),
+        (SIZED.replace(OK, OK + b"Content-Encoding: gzip\r\n"), "compressed (gzip)", []),
     ],
-    ids=["nothing", "no HTTP", "endless headers", "cut off", "a bad chunk"],
+    ids=["nothing", "no HTTP", "endless headers", "cut off", "a bad chunk", "compressed"],
 )
 async def test_a_broken_answer_names_the_cause_and_keeps_its_text(answer, cause, shown):
     async with answering(answer, HANG_UP) as (session, _):

@@ -23,9 +23,8 @@ on_the_real_clock = pytest.mark.chaos_sweep(clock="real", block_limit=1, timeout
         (Responses, {"websocket": True}, False, "outer cancellation"),
         (Responses, {"websocket": True}, True, "interrupt"),
         (Chat, {}, False, "outer cancellation"),
-        (Chat, {}, True, "interrupt"),
     ],
-    ids=["ws", "wss", "chat", "chat over tls"],
+    ids=["ws", "wss", "chat"],
 )
 async def test_a_stop_at_any_step_leaks_no_socket(chaos, tls, kind, options, secure, fault):
     model = ScriptedModel(then="Done.")

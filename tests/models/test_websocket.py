@@ -20,6 +20,7 @@ from helpers import (
     until,
     user_texts,
 )
+from wires import listening
 
 from trio_agent import AuthenticationFailed, ModelError, Responses, RetryPolicy, Settings
 from trio_agent.models import Completed, Prompt, ReasoningCounted, TextChunk
@@ -79,15 +80,6 @@ async def test_a_frame_has_only_what_the_sdk_sends():
 def prompt_of(*texts):
     items = tuple(UserMessage(id=text, text=text) for text in texts)
     return Prompt(thread_id="thread", turn_id="turn", settings=Settings(model="m"), items=items)
-
-
-@asynccontextmanager
-async def listening(handler):
-    async with trio.open_nursery() as nursery:
-        [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        await nursery.start(trio.serve_listeners, handler, [listener])
-        yield f"127.0.0.1:{listener.socket.getsockname()[1]}"
-        nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
@@ -307,35 +299,6 @@ async def test_a_socket_that_closes_as_it_is_taken_up_is_replaced_at_once():
 
     assert sum(isinstance(event, Completed) for event in events) == 2
     assert events[0] == ReasoningCounted()
-
-
-@pytest.mark.parametrize("websocket", [False, True])
-async def test_a_proxy_tunnels_tls(tls, websocket):
-    async def pipe(source, sink, scope):
-        with suppress(trio.BrokenResourceError):
-            async for data in source:
-                await sink.send_all(data)
-        scope.cancel()
-
-    async def tunnel(client):
-        asked.append(bytes(await client.receive_some()))
-        async with await trio.open_tcp_stream("127.0.0.1", port) as target:
-            await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(pipe, client, target, nursery.cancel_scope)
-                nursery.start_soon(pipe, target, client, nursery.cancel_scope)
-
-    asked = []
-    async with serve(ScriptedModel("Hi."), ssl_context=tls[0]) as server, listening(tunnel) as at:
-        port = int(server.base_url.split(":")[2].removesuffix("/v1"))
-        options = {"ssl_context": tls[1], "proxy": f"http://me:pw@{at}", "websocket": websocket}
-        async with open_in_memory(Responses("m", base_url=server.base_url, **options)) as session:
-            assert (await session.run("Hi")).text == "Hi."
-
-    [request] = asked
-    assert request.startswith(b"CONNECT 127.0.0.1:%d " % port)
-    assert b"Basic bWU6cHc=" in request
-    assert bool(server.frames) == websocket
 
 
 async def test_a_proxy_that_refuses_a_tunnel_gets_http():

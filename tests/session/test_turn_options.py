@@ -70,6 +70,7 @@ async def test_images_come_by_path_url_or_bytes(tmp_path):
 
     parts = model.requests[0]["input"][0]["content"][1:]
     assert [part["image_url"] for part in parts] == [url, "https://example.com/a.png", url, url]
+    assert {part["detail"] for part in parts} == {"auto"}
 
 
 @pytest.mark.parametrize(("image", "cause"), [(b"<html>", "not a PNG"), ("gone.png", "gone.png")])

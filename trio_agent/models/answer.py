@@ -25,6 +25,7 @@ class Answer:
         # What hand-written servers send. A client that never pipelines cannot be misled by it.
         self._parser.set_dangerous_leniencies(
             lenient_chunked_length=True,
+            lenient_headers=True,
             lenient_optional_cr_before_lf=True,
             lenient_spaces_after_chunk_size=True,
         )

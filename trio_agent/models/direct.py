@@ -4,6 +4,7 @@ The stock one passes each event of a stream through a parser in Python and four 
 is half the cost of a delta, and of an interrupt.
 """
 
+import os
 from collections import deque
 from contextlib import suppress
 from time import monotonic
@@ -30,6 +31,15 @@ class _Line:
     socket: trio.socket.SocketType
     """Beneath the stream. It closes without waiting for anything."""
     idle_since: float = 0
+    process: int = attrs.Factory(os.getpid)
+
+    @property
+    def is_reusable(self) -> bool:
+        return (
+            self.process == os.getpid()  # a forked child could read its parent's answers
+            and monotonic() - self.idle_since < KEEP_ALIVE_SECONDS
+            and not self.socket.is_readable()  # or the server has hung up
+        )
 
 
 class Pool:
@@ -44,12 +54,9 @@ class Pool:
 
     def take(self) -> _Line | None:
         with suppress(IndexError):
-            while True:
-                line = self._idle.pop()
-                is_fresh = monotonic() - line.idle_since < KEEP_ALIVE_SECONDS
-                if is_fresh and not line.socket.is_readable():  # or the server has hung up
-                    return line
+            while not (line := self._idle.pop()).is_reusable:
                 line.socket.close()
+            return line
         return None
 
     def put(self, line: _Line) -> None:
@@ -71,14 +78,12 @@ class Direct(httpx.AsyncBaseTransport, httpx.AsyncByteStream):
         self._pool = pool
         self._line = pool.take()
         self._answer = Answer()
-        self._sent_whole = False
         self.reused = self._line is not None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         stream, answer = (self._line or await self._connect()).stream, self._answer
-        with suppress(*_GONE):  # the server may have answered before it hung up
+        with suppress(*_GONE):  # the read fails too, and says so
             await _send(stream, request)
-            self._sent_whole = True
         try:
             while not answer.status:
                 await self._receive()
@@ -105,7 +110,8 @@ class Direct(httpx.AsyncBaseTransport, httpx.AsyncByteStream):
         self._answer.discard()
         if self._line is None:
             return
-        if self._answer.keeps_alive and self._sent_whole:
+        # A server that refused without reading the body may take it for a request, and answer that.
+        if self._answer.keeps_alive and self._answer.status < 300:
             self._pool.put(self._line)
         else:
             self._line.socket.close()

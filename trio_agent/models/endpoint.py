@@ -3,6 +3,7 @@
 import functools
 import os
 import ssl
+import threading
 import urllib.request
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
@@ -144,8 +145,12 @@ def _trusting(ca_bundle: str | os.PathLike[str]) -> ssl.SSLContext:
 
 
 async def _default_tls() -> ssl.SSLContext:
+    def load() -> ssl.SSLContext:
+        with _loading_roots:  # or sessions that start together would each load their own
+            return _context_with_roots()
+
     try:
-        return await trio.to_thread.run_sync(_context_with_roots, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(load, abandon_on_cancel=True)
     except OSError as error:
         raise ModelError(
             f"Cannot load the root certificates: {error}. Check SSL_CERT_FILE and SSL_CERT_DIR."
@@ -154,4 +159,5 @@ async def _default_tls() -> ssl.SSLContext:
 
 # Loading the root certificates takes 20 ms, so every session shares the result.
 _context_with_roots = functools.cache(httpx.create_ssl_context)
+_loading_roots = threading.Lock()
 _context_without_roots = functools.cache(lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))

@@ -31,6 +31,7 @@ _BY_CODE: dict[str, type[ModelError]] = {
     "invalid_api_key": AuthenticationFailed,
     "invalid_encrypted_content": ReasoningRejected,
     "invalid_prompt": BadRequest,
+    "data_residency_mismatch": BadRequest,
     "rate_limit_exceeded": RateLimited,
     "slow_down": RateLimited,
 }
@@ -90,6 +91,6 @@ def _kind(code: str, error_type: str, detail: str, status: int | None) -> type[M
     if _FULL_CONTEXT.search(detail):
         return ContextWindowExceeded
     if status is None:
-        refused = error_type == "invalid_request_error" or "policy" in code
+        refused = error_type == "invalid_request_error" or "policy" in code or "image" in code
         return BadRequest if refused else StreamFailed
     return StreamFailed if status >= 500 else BadRequest

@@ -8,7 +8,7 @@ import httpx
 import trio
 
 from ..protocol.errors import LimitReached, ModelError, StreamFailed
-from .direct import KEEP_ALIVE_SECONDS, Direct, Pool
+from .direct import Direct, Pool
 from .endpoint import Endpoint, root_cause
 from .failures import classify_http
 
@@ -21,6 +21,8 @@ ERROR_BODY_SECONDS = 5
 DRAIN_SECONDS = 0.05
 """The wait for a body's end after its last event. Only a drained connection can be reused."""
 UPLOAD_CHUNK_BYTES = 256 * 2**10
+
+_COMPRESSIONS = ("br", "deflate", "gzip", "zstd")
 
 
 class Reader(Protocol):
@@ -132,6 +134,8 @@ class HttpLink:
             progress.heard(0, advancing=False)
             if not response.is_success:
                 raise await _refusal(response)
+            if (coding := response.headers.get("content-encoding")) in _COMPRESSIONS:
+                raise ModelError(f"The answer is compressed ({coding}), which is not supported.")
             reader.start(response.headers)
             await _read(response, reader, progress)
             return True
@@ -142,16 +146,12 @@ class HttpLink:
         endpoint = self._endpoint
         if endpoint.client is None and not endpoint.proxy:
             return Direct(endpoint, self._pool)
-        from .via_client import ViaClient  # which loads httpcore
+        from .via_client import ViaClient, client_for_the_proxy  # which loads httpcore
 
         if endpoint.client is not None:
             return ViaClient(endpoint.client, endpoint.url)
         if self._proxy_client is None:
-            limits = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
-            stock = httpx.AsyncHTTPTransport(
-                verify=await endpoint.tls(), limits=limits, proxy=endpoint.proxy
-            )
-            self._proxy_client = httpx.AsyncClient(transport=stock)
+            self._proxy_client = await client_for_the_proxy(endpoint)
         return ViaClient(self._proxy_client, endpoint.url)
 
     def _translate(self, error: httpx.RequestError) -> ModelError:

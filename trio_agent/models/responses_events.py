@@ -10,7 +10,11 @@ from .decoding import Decoded, Decoder, Json, as_json_text, count, cut_short, us
 from .failures import classify
 from .headers import retry_after
 
-_BY_STATUS = {"incomplete": "response.incomplete", "failed": "response.failed"}
+_BY_STATUS = {
+    "incomplete": "response.incomplete",
+    "failed": "response.failed",
+    "cancelled": "response.failed",
+}
 
 
 class ResponseDecoder(Decoder):
@@ -69,8 +73,9 @@ def headers_in(event: Json) -> dict[str, str]:
 def _failure(event: Json) -> ModelError:
     """Over a WebSocket, the event has the status and headers that HTTP would have had."""
     status = event.get("status") if isinstance(event.get("status"), int) else None
-    advice = retry_after(headers_in(event))
-    return classify(event.get("error") or event, status=status, advice=advice)
+    error = event.get("error") or event
+    headers = headers_in(event) | (headers_in(error) if isinstance(error, dict) else {})
+    return classify(error, status=status, advice=retry_after(headers))
 
 
 def _done(items: Any) -> Decoded:

@@ -149,7 +149,9 @@ def item_to_wire(item: Item) -> Json:
 
 
 def _with_images(item: UserMessage | ToolOutput) -> list[Json]:
-    images = ({"type": "input_image", "image_url": image.url} for image in item.images)
+    # The API's schema lets only a function's output go without it.
+    detail = {} if isinstance(item, ToolOutput) and not item.freeform else {"detail": "auto"}
+    images = ({"type": "input_image", "image_url": image.url, **detail} for image in item.images)
     return [{"type": "input_text", "text": item.text}, *images]
 
 

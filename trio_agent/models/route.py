@@ -1,6 +1,7 @@
 """A byte stream to a server: TCP, and TLS over it."""
 
 import os
+from contextlib import suppress
 
 import httpx
 import trio
@@ -23,7 +24,12 @@ class Tcp(trio.abc.Stream):
         self._stream = stream
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._stream.send_all(data)
+        """If the server has hung up, the next read tells, after whatever it answered first.
+
+        An error here would make TLS refuse that read.
+        """
+        with suppress(trio.BrokenResourceError):
+            await self._stream.send_all(data)
 
     async def wait_send_all_might_not_block(self) -> None:
         await self._stream.wait_send_all_might_not_block()
@@ -56,8 +62,8 @@ async def secured(stream: trio.abc.Stream, url: httpx.URL, endpoint: Endpoint) -
     """With TLS, if the URL asks for it."""
     if url.scheme == "http":
         return stream
-    wrapped = trio.SSLStream(
-        stream, await endpoint.tls(), server_hostname=url.raw_host, https_compatible=True
-    )
+    context = await endpoint.tls()
+    context.set_alpn_protocols(["http/1.1"])  # each time: a client of HTTP/2 may share it
+    wrapped = trio.SSLStream(stream, context, server_hostname=url.raw_host, https_compatible=True)
     await wrapped.do_handshake()
     return wrapped

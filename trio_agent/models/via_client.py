@@ -8,8 +8,23 @@ import httpcore
 import httpx
 import trio
 
+from ..protocol.errors import ModelError
+from .direct import KEEP_ALIVE_SECONDS
+from .endpoint import Endpoint
+
 CLOSE_SECONDS = 0.002
 """Closing a socket waits for no peer."""
+
+
+async def client_for_the_proxy(endpoint: Endpoint) -> httpx.AsyncClient:
+    url, context = httpx.URL(endpoint.proxy or ""), await endpoint.tls()
+    proxy = httpx.Proxy(url, ssl_context=context if url.scheme == "https" else None)
+    limits = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
+    try:
+        stock = httpx.AsyncHTTPTransport(verify=context, limits=limits, proxy=proxy)
+    except ImportError as error:
+        raise ModelError("A SOCKS proxy needs a further package: pip install socksio") from error
+    return httpx.AsyncClient(transport=stock)
 
 
 class ViaClient(httpx.AsyncBaseTransport, httpx.AsyncByteStream):
@@ -47,7 +62,7 @@ class ViaClient(httpx.AsyncBaseTransport, httpx.AsyncByteStream):
                 if self._opened is not None:
                     await self._opened.aclose()
             finally:
-                await _release_orphans(self._client, self._url)
+                await _release_orphans(self._client, self._url)  # noqa: ASYNC102 - shielded above
 
     async def _trace(self, event: str, info: dict[str, Any]) -> None:
         if event.endswith("connect_tcp.started"):
