@@ -12,6 +12,7 @@ from trio_agent import (
     ContextWindowExceeded,
     FileStore,
     Hook,
+    InterAgentCommunication,
     LimitReached,
     MemoryStore,
     ModelFacts,
@@ -131,15 +132,40 @@ async def test_a_full_context_is_compacted_and_tried_once_more(helps):
         assert result.text == "Done." if helps else isinstance(result.error, ContextWindowExceeded)
 
 
-async def test_compactions_that_do_not_help_end_the_turn():
-    model = ScriptedModel(
-        then=lambda request: "Summary." if asks_for_a_summary(request) else ADD + FULL
-    )
-    async with open_small(model) as session:
+@pytest.mark.parametrize("with_mail", [False, True])
+async def test_compactions_that_do_not_help_end_the_turn(with_mail):
+    def reply(request):
+        if with_mail:
+            session.submit_now(InterAgentCommunication("News", author="/root/scout"))
+        return "Summary." if asks_for_a_summary(request) else ADD + FULL
+
+    async with open_in_memory(model := ScriptedModel(then=reply), model_facts=SMALL) as session:
         result = await session.run("Go")
 
         assert isinstance(result.error, LimitReached)
         assert sum(map(asks_for_a_summary, model.requests)) == 3
+
+
+async def test_a_steer_during_the_last_hooks_finds_a_full_thread_compacted(autojump_clock):
+    async def slow(payload):
+        await trio.sleep(2)
+
+    model = ScriptedModel(says("One.") + FULL, "Summary.", "Two.")
+    async with open_small(model, hooks=[Hook("Stop", slow)]) as session:
+        turn = await session.start_turn("First")
+        await trio.sleep(1)
+        await turn.steer("Second")
+
+        assert (await turn.result()).text == "Two."
+
+
+async def test_a_compaction_that_never_fits_gives_up_and_leaves_history_as_it_was():
+    async with open_small(model := ScriptedModel(ADD, "Two.", then=OVERFLOW)) as session:
+        await session.run("Go")
+        before = session.history
+
+        assert isinstance((await session.compact()).error, ContextWindowExceeded)
+        assert (session.history, len(model.requests), model.refusals) == (before, 2 + 8, [])
 
 
 async def test_a_thread_too_long_to_summarise_is_cut_in_whole_steps():

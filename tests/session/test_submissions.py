@@ -12,6 +12,7 @@ from trio_agent import (
     Limits,
     MemoryStore,
     NoActiveTurn,
+    Responses,
     SessionClosed,
     Settings,
     Shutdown,
@@ -145,6 +146,7 @@ async def test_pending_steers_have_a_limit():
         (UserInput("Hi", output_schema="object"), "invalid_input"),
         ("Hi", "invalid_input"),
         (UserInput("Hi", settings=Settings(model="big", instructions="x")), "constraint_violation"),
+        (UserInput("Hi", settings=Settings(reasoning_effort="\udcff")), "constraint_violation"),
         (ThreadSettings(Settings(model="big", instructions="x")), "constraint_violation"),
     ],
 )
@@ -174,6 +176,14 @@ async def test_a_session_cannot_open_outside_its_constraints():
     with pytest.raises(ConstraintViolation, match="'scripted'"):
         async with open_in_memory(ScriptedModel(), constraints=Constraints(model=["other"])):
             pass
+
+
+async def test_a_models_name_that_is_not_utf_8_is_refused_by_name():
+    with pytest.raises(ValueError, match=r"name 'a\\udcff' is not valid UTF-8"):
+        Responses("a\udcff")
+    async with open_in_memory(ScriptedModel()) as session:
+        with pytest.raises(ConstraintViolation, match=r"model cannot be .* UTF-8"):
+            await session.run("Hi", settings=Settings(model="a\udcff"))
 
 
 async def test_settings_are_fixed_for_a_turn_and_change_for_the_next(autojump_clock):

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, TypedDict
 
 from ..protocol.errors import AuthenticationFailed
+from ..protocol.text import well_formed
 from .retry import RetryPolicy
 
 if TYPE_CHECKING:
@@ -76,6 +77,8 @@ class ServedModel:
 
         if client is not None and (ssl_context or ca_bundle or proxy):
             raise ValueError("With a client of your own, set the proxy and certificates on it.")
+        if name != well_formed(name):
+            raise ValueError(f"The model's name {name!r} is not valid UTF-8.")
         self.name = name
         self.retry = retry or RetryPolicy()
         api_key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()

@@ -8,6 +8,7 @@ import attrs
 from attrs.validators import in_, instance_of, optional
 
 from .errors import ConstraintViolation
+from .text import well_formed
 
 T = TypeVar("T")
 
@@ -100,6 +101,9 @@ class Constraints:
     approvals_reviewer: frozenset[str] | None = attrs.field(default=None, converter=_choices)
 
     def check(self, settings: Settings) -> None:
+        for name in ("model", "provider", "reasoning_effort", "reasoning_summary"):
+            if (text := getattr(settings, name)) and text != well_formed(text):
+                raise ConstraintViolation(f"{name} cannot be {text!r}, which is not valid UTF-8.")
         for name, allowed in attrs.asdict(self, recurse=False).items():
             value = getattr(settings, name)
             if allowed is not None and value is not None and value not in allowed:

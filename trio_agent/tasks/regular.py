@@ -37,7 +37,8 @@ class RegularTask:
             # The session closes the turn to steers in the same step as this last look.
             if not context.inbox.pending:
                 return
-            accepted = await intake.admit()
+            if accepted := await intake.admit():
+                await context.compactor.before_a_follow_up()
 
     def abort(self, transcript: Transcript) -> None:
         """There is nothing to add to what the session does for every task."""
