@@ -256,5 +256,7 @@ async def test_what_is_missing_is_named(server):
         assert await terminal.process.wait() == 1
         await terminal.shows("extra")
 
-    assert terminal.text == "Error: For this, install trio-agent with its `terminal` extra."
+    assert terminal.text == (
+        "Error: For a conversation, install trio-agent with its `terminal` extra."
+    )
     assert (piped.status, "'exce' is no command" in piped.err) == (2, True)

@@ -105,6 +105,21 @@ async def test_a_model_fixes_a_failing_test_and_git_takes_the_diff(work, tmp_pat
     assert (tmp_path / "copy" / "NEWS").read_text() == "Fixed\n"
 
 
+@pytest.mark.parametrize("in_a_repository", [True, False])
+async def test_a_missing_git_is_named_once_where_it_is_needed(work, monkeypatch, in_a_repository):
+    (work / "f").touch()
+    if in_a_repository:
+        commit_all(work)
+    monkeypatch.setenv("PATH", str(work))
+    command = calls("exec_command", cmd="echo more >> f", shell="/bin/sh")
+    async with open_in(work, command, command, mode="danger-full-access") as session:
+        result = await session.run("Go")
+
+    assert (work / "f").read_text() == "more\nmore\n"
+    assert len(result.warnings) == in_a_repository
+    assert all("Install the package git." in each for each in result.warnings)
+
+
 async def test_an_interrupted_turns_diff_can_be_asked_for_until_the_next_turn(work):
     commit_all(work)
     async with open_in(work, runs("echo x > made"), stalls(), mode="danger-full-access") as session:

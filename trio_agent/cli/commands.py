@@ -89,7 +89,7 @@ def _open_terminal(
         if (error.name or "").startswith("trio_agent"):
             raise
         raise click.ClickException(
-            "For this, install trio-agent with its `terminal` extra."
+            "For a conversation, install trio-agent with its `terminal` extra."
         ) from error
     launch = Launch(source_in(options), prompt, options["images"], earlier, pick)
     run_command(partial(interact, launch=launch))

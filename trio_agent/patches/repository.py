@@ -12,6 +12,10 @@ from ..safety.permissions import Permissions, pointed_at, real_path
 MAX_INDEX_BYTES = 256 * 2**20
 
 
+class GitMissing(Exception):
+    """There is a repository, but no `git` that is safe to run."""
+
+
 @attrs.frozen
 class Copy:
     data: bytes = attrs.field(repr=False)
@@ -39,7 +43,7 @@ def find_repository(root: Path, permissions: Permissions) -> Repository | None:
         folder = pointed_at(top / ".git", "gitdir:") or top / ".git"
         if (folder / "HEAD").is_file():
             if (program := _find_git(permissions)) is None:
-                break
+                raise GitMissing
             shared = pointed_at(folder / "commondir") or folder
             files = copy_index(folder) | _copies({"info/exclude": shared / "info/exclude"})
             return Repository(program, top, shared, files)

@@ -14,6 +14,7 @@ from .baseline import Baseline, take_baseline
 from .disk import File
 from .git_format import differs, git_diff
 from .plan import Edit, Plan
+from .repository import GitMissing
 from .snapshot import State, Unread, take_snapshot
 
 TIME_LIMIT = 10.0
@@ -30,6 +31,8 @@ class DiffTracker:
         self._baseline: Baseline | None = None
         self._failure: str | None = None
         self._plans: list[Plan] = []
+        self.lacks_git = False
+        """Set by `start` in a repository whose commands it cannot follow for that reason."""
 
     @property
     def follows_commands(self) -> bool:
@@ -43,6 +46,8 @@ class DiffTracker:
         try:
             with _within_limits():
                 self._baseline = await take_baseline(self._root, self._spawner, self._permissions)
+        except GitMissing:
+            self.lacks_git = True
         except DiffUnavailable as error:
             self._failure = str(error)
 

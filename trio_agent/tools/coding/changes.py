@@ -43,6 +43,7 @@ class Changes:
         self._nursery = nursery
         self._turn: _Followed | None = None
         self._late_report = trio.Lock()
+        self._warned_of_git = False
 
     def begin_turn(
         self, turn_id: str, nursery: trio.Nursery, permissions: Permissions, token: StopToken
@@ -60,6 +61,14 @@ class Changes:
                 await turn.ready.wait()
             turn.touched, turn.reported = True, False
             turn.ran_commands |= by_command
+
+    def warn_once_if_git_is_missing(self, warn: Callable[[str], None]) -> None:
+        if self._turn is not None and self._turn.tracker.lacks_git and not self._warned_of_git:
+            self._warned_of_git = True
+            warn(
+                "Diffs will lack what commands change, because git is not on the PATH outside "
+                "the writable folders. Install the package git."
+            )
 
     def note(self, plan: patches.Plan) -> None:
         if self._turn is not None:

@@ -88,6 +88,7 @@ def exec_command_tool(bench: Workbench) -> Tool:
                     suggested_rule=prefix_rule,
                 )
                 await bench.changes.before_a_change()
+                bench.changes.warn_once_if_git_is_missing(context.warn)
             if context.token.requested:
                 raise CallInterrupted
             permissions = bench.permissions(context.settings, context.turn_id)
@@ -188,6 +189,7 @@ async def _run(
         return ToolResult(interrupted_output(terminal.take_output(limit)), "interrupted")
     if isinstance(terminal.error, SandboxUnavailable):
         context.warn(terminal.error.message)
+        raise ToolError(terminal.error.message)
     return _report(terminal, terminal_id, started, limit, note)
 
 
