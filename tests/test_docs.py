@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -104,10 +105,28 @@ def test_the_sweep_in_the_manual_finds_the_bug_and_passes_with_the_fix(tmp_path)
     assert "1 passed" in run_pytest(fixed)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_each_local_link_leads_to_a_file(page):
-    links = re.findall(
-        r"\]\((?!http)([^)#\s]+\.\w+)[)#]", re.sub(r"`[^`\n]*`", "", page.read_text())
-    )
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
 
-    assert [link for link in links if not (page.parent / link).exists()] == []
+
+def leads_somewhere(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", prose_of(target).lower(), re.M)
+    return anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_local_link_leads_to_a_file_and_its_heading(page):
+    links = re.findall(r"\]\((?!http)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page)))
+
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_tutorial_lists_every_extra():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    table = re.search(r"^\| Extra .*?\n\n", prose_of(ROOT / "docs/tutorial.md"), re.S | re.M)[0]
+
+    assert set(re.findall(r"`(\w+)`", table)) == set(project["optional-dependencies"])
