@@ -93,7 +93,12 @@ class QuickCalls:
 
         patient = self._quick
         done.acquire()
-        trio.lowlevel.start_thread_soon(work, lambda _: done.release())  # a name doubles the cost
+        try:
+            trio.lowlevel.start_thread_soon(work, lambda _: done.release())  # a name costs as much
+        except RuntimeError as error:  # there is no thread to be had, for any of them
+            for call in batch:
+                call.result = outcome.Error(error)
+            return
         while patient and not done.acquire(timeout=max(0, started + self._patience - monotonic())):
             if monotonic() >= started + self._patience:  # or it has gone on to a further call
                 self._quick = patient = False

@@ -189,13 +189,19 @@ async def test_calls_overlap_on_a_parallel_server(fake):
 
 @pytest.mark.parametrize(
     ("approval", "asked_for"),
-    [("auto", ["drop"]), ("prompt", ["drop", "odd", "plain"]), ("approve", [])],
+    [
+        ("auto", ["drop", "write"]),
+        ("prompt", ["drop", "odd", "plain", "write", "add"]),
+        ("approve", []),
+    ],
 )
 async def test_a_call_that_needs_approval_is_not_sent_without_it(fake, approval, asked_for):
     tools = [
         {"name": "drop", "annotations": {"destructiveHint": True}},
         {"name": "odd", "annotations": {"destructiveHint": True, "readOnlyHint": True}},
         {"name": "plain"},
+        {"name": "write", "annotations": {"readOnlyHint": False}},
+        {"name": "add", "annotations": {"readOnlyHint": False, "destructiveHint": False}},
     ]
     asked = []
 
@@ -210,7 +216,7 @@ async def test_a_call_that_needs_approval_is_not_sent_without_it(fake, approval,
 
     sent = {call["params"]["name"] for call in fake.received("tools/call")}
     assert asked == asked_for
-    assert sent == {"drop", "plain"}.difference(asked_for) | {"odd"}
+    assert sent == {"drop", "plain", "write", "add"}.difference(asked_for) | {"odd"}
 
 
 async def test_the_timeout_does_not_run_while_the_user_is_asked(fake):

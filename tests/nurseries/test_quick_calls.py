@@ -67,3 +67,19 @@ async def test_each_call_of_a_crowd_gets_its_own_outcome_even_behind_a_stalled_o
         disk.set()
 
     assert outcomes == {0: None} | {number: 100 // number for number in range(1, 50)}
+
+
+async def test_each_call_of_a_crowd_fails_if_no_thread_can_start(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    async def call():
+        with pytest.raises(RuntimeError, match="new thread"):
+            await calls.run(int)
+
+    calls = QuickCalls()
+    monkeypatch.setattr(trio.lowlevel, "start_thread_soon", refuse)
+    with trio.fail_after(20):
+        async with trio.open_nursery() as nursery:
+            for _ in range(20):
+                nursery.start_soon(call)

@@ -1,5 +1,7 @@
 """A turn that runs to its end."""
 
+import gc
+import weakref
 from contextlib import asynccontextmanager
 
 import pytest
@@ -8,6 +10,7 @@ from helpers import add, nap, of_type, open_in_memory, outline, outputs, until, 
 
 from trio_agent import (
     Compact,
+    Extension,
     InvalidInput,
     InvalidOutput,
     Lagged,
@@ -332,3 +335,23 @@ async def test_turns_that_replace_each_other_cannot_pile_up():
         session.submit_now(Compact())
         with pytest.raises(LimitReached, match="2 turns"):
             session.submit_now(Compact())
+
+
+async def test_an_ended_turn_is_freed_without_the_garbage_collector():
+    class Watcher(Extension):
+        def turn_started(self, turn):
+            turns.append(weakref.ref(turn))
+
+    turns = []
+    model = ScriptedModel(calls("add", a=1, b=2), "Three.", says("Half", stalls()), "Last.")
+    gc.disable()
+    try:
+        async with open_in_memory(model, extensions=[Watcher()]) as session:
+            await session.run("Add")
+            await until(turn := await session.start_turn("Stall"), "text_delta")
+            await turn.interrupt()
+            del turn
+            await session.run("Go on")
+            assert [each() for each in turns[:2]] == [None, None]
+    finally:
+        gc.enable()

@@ -77,4 +77,6 @@ class ListingReader:
 def _is_destructive(hints: object) -> bool:
     if not isinstance(hints, dict):
         return False
-    return bool(hints.get("destructiveHint")) and hints.get("readOnlyHint") is not True
+    read_only = hints.get("readOnlyHint")
+    # By the specification, a tool that writes is destructive unless it says otherwise.
+    return read_only is not True and bool(hints.get("destructiveHint", read_only is False))

@@ -9,7 +9,8 @@ from .. import RequestOpened, RequestResolved
 from ..protocol.requests import Answer, Request, refusal_of
 from .client import Client
 from .rpc import Json, RequestId, RpcError, encode
-from .wire.events import Note, Translator
+from .wire.events import Translator
+from .wire.notes import Note
 from .wire.requests import read_answer, server_request
 
 

@@ -23,8 +23,6 @@ from .notes import Note, Notes
 from .realtime import realtime_notes
 from .stored import StoredTurn
 
-__all__ = ["Note", "Translator"]
-
 
 class Translator:
     """Its output depends only on the events and the times that it is given."""
