@@ -93,6 +93,8 @@ def main(
     """Measure interrupt latency and running costs, and print them as Markdown."""
     if (plots or update_docs) and not find_spec("matplotlib"):
         raise click.ClickException("Plots need matplotlib: run `uv sync --group bench`.")
+    if update_docs and (quick or names or samples):
+        raise click.UsageError("The manual takes only full runs of every contender.")
     parts = [own_tool_part(tool, arguments, graceful)] if tool else []
     parts += chosen_parts(measures or ([] if tool else [part.name for part in PARTS]))
     roles = {role for part in parts for role in part.roles}
@@ -113,7 +115,9 @@ def main(
     )
     if not plan.libraries:
         raise click.ClickException("None of the chosen contenders is installed and takes part.")
-    machine, results = describe_machine(plan.libraries), _run(plan, parts)
+    # The manual also holds the parts that did not run.
+    named = [each for each in LIBRARIES if not each.missing()] if update_docs else plan.libraries
+    machine, results = describe_machine(named), _run(plan, parts)
     click.echo("\n\n".join(sections(machine, results).values()))
     if json_file is not None:
         found = [attrs.asdict(each) for each in results]

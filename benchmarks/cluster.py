@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import logging
 import os
 import random
@@ -21,7 +22,7 @@ import attrs
 import trio
 
 from tests.store.postgres_server import find_programs, run_postgres
-from trio_agent import FileStore, NoActiveTurn, Store, TurnResult, open_session, tool
+from trio_agent import FileStore, NoActiveTurn, Record, Store, TurnResult, open_session, tool
 from trio_agent.cluster import Cluster, RemoteSession, open_cluster
 from trio_agent.store import PostgresStore, read_all
 from trio_agent.testing import Reply, ScriptedModel, calls, pauses, says, stalls
@@ -127,8 +128,7 @@ class Account:
             self.accepted.append(f"{label}-steer")
         self.results.append(await turn.result())
 
-    async def audit(self, store: Store, thread_id: str) -> Counter[str]:
-        records = await read_all(store, thread_id)
+    def audit(self, records: list[Record]) -> Counter[str]:
         inputs = Counter(each.text for each in records if each.type == "user_message")
         endings = [each for each in records if each.type in ("turn_complete", "turn_aborted")]
         return Counter(
@@ -162,10 +162,12 @@ async def measure_kills(store: Store, kills: int, runs: Path) -> bool:
             async with cluster.open_session(scripted(reply), tools=[work]) as session:
                 for _ in range(TURNS_PER_THREAD):
                     await account.take_a_turn(session, f"input-{next(numbers)}")
-            totals.update(await account.audit(store, session.id))
+            totals.update(account.audit(records := await read_all(store, session.id)))
+            calls = (each for each in records if each.type == "tool_call")
+            recorded.update(json.loads(call.arguments)["label"] for call in calls)
 
     totals, numbers, enough = Counter[str](), itertools.count(), trio.Event()
-    killed: set[int] = set()
+    killed, recorded = set[int](), set[str]()
     async with open_cluster(workers=2, store=store) as cluster, trio.open_nursery() as load:
         for _ in range(SESSIONS):
             load.start_soon(keep_busy, cluster)
@@ -178,7 +180,7 @@ async def measure_kills(store: Store, kills: int, runs: Path) -> bool:
         enough.set()
     ran = Counter(runs.read_text().split())
     totals["REPEATED calls"] = ran.total() - len(ran)
-    totals["UNRECORDED calls"] = max(0, ran.total() - totals["stored calls"])
+    totals["UNRECORDED calls"] = len(ran.keys() - recorded)
     print(
         f"{kills} kills: " + ", ".join(f"{count} {name}" for name, count in sorted(totals.items()))
     )

@@ -94,12 +94,16 @@ def _checks(cue: Cue, trail: Trail, heard: Heard, stopped: bool, problem: str | 
     )
     return {
         "Stopped": stopped,
-        "Warned": None if stopped else bool(heard.warnings),
+        "Warned": None if stopped else any(map(_tells_of_work, heard.warnings)),
         "History valid": problem is None,
         "Input kept": trail.server_saw("user", cue.prompt),
         "Output kept": trail.server_saw(speaker, text) if text else None,
         "Items completed": all(heard.items_completed.values()) if heard.items_completed else None,
     }
+
+
+def _tells_of_work(warning: str) -> bool:
+    return any(word in warning.lower() for word in ("running", "cancel", "stop"))
 
 
 async def count_stopped(trail: Trail, ended: float) -> int:

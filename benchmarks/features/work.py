@@ -11,6 +11,7 @@ from trio_agent import AgentMessage, FileStore, Record, UserMessage
 
 from ..child import BenchmarkFailed
 from ..cues import PATCH_LINES, Cue
+from ..repository import make_repository
 from ..subjects.trio_agent import store_thread
 
 Wire = Literal["sse", "websocket", "chat"]
@@ -60,11 +61,7 @@ class Work:
     async def set_up(self, place: Place) -> None:
         place.work.mkdir()
         if self.changed_files:
-            for number in range(self.changed_files):
-                (place.work / f"{number}.txt").write_text("line\n" * PATCH_LINES)
-            author = "-c user.name=a -c user.email=a@localhost -c commit.gpgsign=false"
-            script = f"git init -q && git add . && git {author} commit -qm first"
-            await trio.run_process(["sh", "-c", script], cwd=place.work)
+            await trio.to_thread.run_sync(make_repository, place.work, self.changed_files)
         if self.threads:
             store = place.store
             original = store.path(await store_thread(store, history_of(10)))

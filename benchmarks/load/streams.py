@@ -40,7 +40,7 @@ async def climb(
             found = await _at_rate(crowd, rate, interrupts, Random(seed), bench.name, tuned)
             samples += found
             tail = p99(values(found)) or max(values(found))
-            holding = tail <= LIMIT_SECONDS and all(found[0].checks.values())
+            holding &= tail <= LIMIT_SECONDS and all(found[0].checks.values())
             highest = rate if holding else highest
     return [*samples, Sample(HIGHEST_RATE + _TUNED * tuned, bench.name, highest, "count")]
 
@@ -70,7 +70,9 @@ async def _at_rate(
         for wait, member in zip(itertools.accumulate(waits), victims, strict=True):
             nursery.start_soon(stop_and_restart, began + 0.1 + wait, member)
     arrived = sum(member.deltas for member in others) - deltas_before
-    checks = {"Kept up": arrived >= KEPT_UP * rate * len(others) * (time.monotonic() - began)}
+    checks = {
+        "Deltas arrived": arrived >= KEPT_UP * rate * len(others) * (time.monotonic() - began)
+    }
     await crowd.interrupt()
     return [
         Sample(

@@ -77,6 +77,22 @@ async def _take_launches(run: Run) -> list[Sample]:
     return await run.alternate("few", list(folders), attempt)
 
 
+async def _take_command_turns(run: Run) -> list[Sample]:
+    workers = await run.workers(*_ROLES)
+    return await run.alternate("some", workers, lambda each: each.ask(_time_command_turns))
+
+
+async def _time_command_turns(bench: Bench) -> list[Sample]:
+    """Whole turns, with all that a step's cost leaves out: the set-up, and the diff."""
+    samples = []
+    async with bench.open_conversation(SANDBOXED, earlier_items=0) as thread:
+        for figure in ("A thread's first turn, with a command", "A later turn, with a command"):
+            started = time.perf_counter()
+            await bench.converse(thread, Cue(steps=1, tool=COMMAND.tool))
+            samples.append(Sample(figure, bench.name, time.perf_counter() - started))
+    return samples
+
+
 async def _take_sandboxed(cost: Cost, run: Run) -> list[Sample]:
     for worker in await run.workers(*_ROLES):
         await worker.ask(_prove_the_sandbox)
@@ -120,6 +136,7 @@ CODEX = Part(
             partial(_take_sandboxed, _SANDBOXED),
             [Ahead(_SANDBOXED.figure, 3)],
         ),
+        Measure("codex-command-turn", _take_command_turns),
         _row("delta", Cost("A streamed delta", DELTAS), 2),
         Measure("codex-at-once", _take_all_at_once, [Ahead(_AT_ONCE.format(THREADS), 10)]),
         Measure("codex-memory", partial(take_memory, roles=_ROLES), [Ahead(STREAMING, 5)]),

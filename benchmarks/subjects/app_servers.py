@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Self
 
 from ..isolation import quiet_environment
+from ..repository import make_repository
 from .app_client import AppClient, AppThread, Json, open_app
 
 SANDBOXED = "sandboxed"
 """The kind of conversation whose commands run in `workspace-write`."""
+REPOSITORY_FILES = 500
 OUR_PROGRAM = str(Path(sys.executable).with_name("trio-agent"))
 
 _CONFIG = """
@@ -83,7 +85,16 @@ class Ours:
         del self.client.listeners[thread.id]
 
 
-class Codex(Ours):
+class InARepository(Ours):
+    """As agents usually are. It costs trio-agent a baseline for each turn's diff."""
+
+    def __init__(self, base_url: str, folder: Path) -> None:
+        super().__init__(base_url, folder)
+        if not (self.work / ".git").exists():
+            make_repository(self.work, REPOSITORY_FILES)
+
+
+class Codex(InARepository):
     settings = _CODEX_SETTINGS
 
     def __init__(self, base_url: str, folder: Path) -> None:

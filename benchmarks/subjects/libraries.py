@@ -28,7 +28,7 @@ OURS = Library(
     "trio-agent",
     f"{__package__}.trio_agent:TrioAgent",
     "trio",
-    ("trio-agent", "trio", "httpx"),
+    ("trio-agent", "trio", "httpx", "httptools"),
     "ours",
 )
 FLOOR = Library("floor", f"{__package__}.floor:Floor", "trio", ("trio", "httpx"), "floor")
@@ -53,7 +53,9 @@ LIBRARIES = (
         ("langgraph", "langchain", "langchain-openai", "openai"),
     ),
     FLOOR,
-    Library(OURS.name, f"{__package__}.app_servers:Ours", "trio", ("trio-agent",), "app-server"),
+    Library(
+        OURS.name, f"{__package__}.app_servers:InARepository", "trio", ("trio-agent",), "app-server"
+    ),
     Library(
         "codex", f"{__package__}.app_servers:Codex", "trio", ("openai-codex-cli-bin",), "app-server"
     ),

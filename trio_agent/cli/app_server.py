@@ -13,6 +13,7 @@ import click
 import trio
 
 from nurseries import open_lone_nursery
+from nurseries.processes import Spawner, open_spawner
 
 from .. import Extension, FileStore, InvalidInput, Model
 from ..server import AppServer, Choices, Pipes, ThreadSetup, open_app_server
@@ -60,6 +61,7 @@ class _Setups:
     overrides: Sequence[str]
     local: tuple[Model, Facts] | None = None
     extensions: Sequence[Extension] = ()
+    spawner: Spawner | None = None
 
     def load(self, folder: Path, keys: Table) -> tuple[Config, list[str]]:
         return load_config(self.overrides, keys, folder, if_untrusted=_AS_IN_CODEX)
@@ -82,9 +84,10 @@ class _Setups:
                 raise InvalidInput("Start the server with -c model_provider=local to use that.")
             name, facts = self.local[0].name, self.local[1]
         options["settings"] = attrs.evolve(options["settings"], model=name)
+        shared = {"extensions": self.extensions, "spawner": self.spawner}
         return ThreadSetup(
             make_models=partial(self._models, config),
-            options=options | {"model_facts": facts, "extensions": self.extensions},
+            options=options | shared | {"model_facts": facts},
             provider=config.model_provider,
             models=tuple(dict.fromkeys(filter(None, (name, config.review_model)))),
             review_model=config.review_model or None,
@@ -107,6 +110,7 @@ async def serve(console: Console, *, overrides: Sequence[str], address: Address 
     config, _ = setups.load(Path(), {})  # so that a broken one stops the launch
     async with AsyncExitStack() as stack:
         setups.extensions = await stack.enter_async_context(open_telemetry(config.otel))
+        setups.spawner = await stack.enter_async_context(open_spawner())
         if config.model_provider == LOCAL:
             setups.local = await stack.enter_async_context(open_model(config))
         gc.freeze()  # or each full collection would walk every module, with all turns waiting

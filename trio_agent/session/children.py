@@ -60,6 +60,7 @@ class Children:
             hooks=[hook for hook in self._parent.hooks if hook.event == "PreToolUse"],
             settings=settings.updated(_READ_ONLY),
             limits=limits,
+            spawner=self._parent.spawner,
         )
 
     async def ask(self, settings: Settings, prompt: str, show: Callable[[Event], None]) -> str:

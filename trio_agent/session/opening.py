@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from nurseries import open_sheltered_nursery
+from nurseries.processes import Spawner
 
 from ..context import BASE_INSTRUCTIONS, ContextOptions
 from ..hooks import Hook
@@ -50,6 +51,7 @@ async def open_session(
     constraints: Constraints | None = None,
     limits: Limits | None = None,
     model_facts: Mapping[str, ModelFacts] | None = None,
+    spawner: Spawner | None = None,
 ) -> AsyncIterator[Session]:
     """Open a new thread, or the stored one whose id is `resume`.
 
@@ -57,7 +59,8 @@ async def open_session(
     the AGENTS.md and skills that `context` leads to. `approver` decides what needs approval, and
     without one that is denied. `answerer` takes questions, elicitations and the calls of a
     `ClientTool`. With `sub_agents`, the model can start other agents. With `realtime`,
-    a spoken conversation can run beside the thread.
+    a spoken conversation can run beside the thread. Sessions that share a `spawner` share its
+    helper process.
 
     Leaving the block, by its end, an error or a cancellation, aborts the active turn as an
     interrupt would. It then waits for the store, and for any straggler. The block's exception
@@ -80,6 +83,7 @@ async def open_session(
         context=context if workspace else None,
         mcp_servers=tuple(mcp_servers),
         hooks=tuple(hooks),
+        spawner=spawner,
     )
     host = Host(
         model=model,

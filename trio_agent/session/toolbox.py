@@ -36,6 +36,7 @@ class Equipment:
     context: ContextOptions | None
     mcp_servers: tuple[McpServer, ...]
     hooks: tuple[Hook, ...]
+    spawner: Spawner | None
 
 
 class Toolbox:
@@ -153,7 +154,8 @@ async def open_toolbox(
 ) -> AsyncIterator[Toolbox]:
     workspace = equipment.workspace
     async with AsyncExitStack() as stack:
-        spawner = root.spawner if root else await stack.enter_async_context(open_spawner())
+        shared = root.spawner if root else equipment.spawner
+        spawner = shared or await stack.enter_async_context(open_spawner())
         toolbox = Toolbox(equipment, spawner, warn, root)
         if workspace is not None:
             from ..tools.coding import coding_tools, open_workbench
