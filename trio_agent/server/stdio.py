@@ -6,7 +6,7 @@ import trio
 
 from .rpc import Assembler
 
-READ_BYTES = 256 * 2**10
+READ_BYTES = 64 * 2**10
 
 
 class Pipes:
