@@ -4,10 +4,12 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import attrs
 
 from ..safety.permissions import Permissions, pointed_at, real_path
+from .disk import fingerprint
 
 MAX_INDEX_BYTES = 256 * 2**20
 
@@ -21,6 +23,10 @@ class Copy:
     data: bytes = attrs.field(repr=False)
     modified_ns: int
     """Git rereads the files that are as new as its index, so a copy must keep the time."""
+
+
+_HELD = WeakValueDictionary[object, Copy]()
+"""So that the sessions in one repository hold one copy of its index, which can be large."""
 
 
 @attrs.frozen
@@ -62,7 +68,9 @@ def _copies(paths: Mapping[str, Path]) -> dict[str, Copy]:
                 status = os.fstat(file.fileno())
                 if status.st_size > MAX_INDEX_BYTES:
                     raise OSError(f"{path} is over {MAX_INDEX_BYTES:,} bytes")
-                copies[name] = Copy(file.read(status.st_size), status.st_mtime_ns)
+                if (copy := _HELD.get(key := fingerprint(status))) is None:
+                    copy = _HELD[key] = Copy(file.read(status.st_size), status.st_mtime_ns)
+                copies[name] = copy
     return copies
 
 
