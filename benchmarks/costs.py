@@ -46,11 +46,13 @@ class Cost:
 
     async def run_round(self, bench: Bench) -> list[Sample]:
         cue, plain = self.cue, Cue(earlier_items=self.cue.earlier_items)
-        units = cue.steps or cue.deltas - plain.deltas
+        if has_commands := cue.tool == "exec_command":
+            plain = attrs.evolve(cue, steps=1)  # what a turn pays once has a row of its own
+        units = cue.steps - plain.steps or cue.deltas - plain.deltas
         async with bench.open_conversation(self.kind or cue.tool, cue.earlier_items) as opened:
             time_turn = partial(_time_turn, bench, opened)
-            if cue.tool == "exec_command":  # a thread's first command sets up for the others
-                await time_turn(attrs.evolve(cue, steps=1))
+            if has_commands:  # and so has what a thread pays once
+                await time_turn(plain)
             await anyio.sleep(SETTLE_SECONDS)
             repeats = PLAIN_TURNS if plain == TURN else 1
             turns = [await time_turn(plain) for _ in range(repeats)]

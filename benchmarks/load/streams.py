@@ -19,7 +19,8 @@ INTERRUPTS_A_SECOND = 40
 KEPT_UP = 0.95
 """The share of the scheduled deltas that must arrive."""
 HIGHEST_RATE = "The highest rate that holds, in deltas a second for each session"
-_TUNED = " (collector off)"
+TUNED_THRESHOLD = 100_000
+_TUNED = " (collector tuned)"
 
 
 def rate_figure(sessions: int, rate: int, *, tuned: bool = False) -> str:
@@ -32,7 +33,7 @@ async def climb(
     """Up to the goal's rate in any case, and then until one does not hold."""
     samples, highest, holding = [], 0, True
     if tuned:
-        gc.disable()
+        gc.set_threshold(TUNED_THRESHOLD)
     async with open_crowd(bench, sessions) as crowd:
         for rate in rates:
             if (rate > RATE or tuned) and not holding:

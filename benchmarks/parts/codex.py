@@ -25,6 +25,7 @@ from ..worker import Bench
 THREADS = 100
 _ROLES = ("app-server",)
 _AT_ONCE = "{} streaming threads at once"
+_COMMAND_TURNS = ("A thread's first turn, with a command", "A later turn, with a command")
 _LAUNCH = "From launch to the first answer"
 
 
@@ -86,7 +87,7 @@ async def _time_command_turns(bench: Bench) -> list[Sample]:
     """Whole turns, with all that a step's cost leaves out: the set-up, and the diff."""
     samples = []
     async with bench.open_conversation(SANDBOXED, earlier_items=0) as thread:
-        for figure in ("A thread's first turn, with a command", "A later turn, with a command"):
+        for figure in _COMMAND_TURNS:
             started = time.perf_counter()
             await bench.converse(thread, Cue(steps=1, tool=COMMAND.tool))
             samples.append(Sample(figure, bench.name, time.perf_counter() - started))
@@ -115,7 +116,7 @@ def _stream_after(items: int) -> Cue:
     return attrs.evolve(STREAM, earlier_items=items)
 
 
-_COMMANDS = attrs.evolve(STEPS, steps=5, tool=COMMAND.tool)
+_COMMANDS = attrs.evolve(STEPS, steps=6, tool=COMMAND.tool)
 _SANDBOXED = Cost("A command step, sandboxed", _COMMANDS, "few", SANDBOXED)
 _RUNNING = attrs.evolve(COMMAND, earlier_items=2)
 """It gets a head start, because Codex treats a command that has only just begun differently."""
@@ -124,9 +125,9 @@ CODEX = Part(
     "codex",
     "Beside Codex, through `app-server`",
     [
-        _row("streaming", Phase("Streaming, after 2 items", _stream_after(2), "some"), 5),
+        _row("streaming", Phase("Streaming, after 2 items", _stream_after(2), "many"), 5),
         _row(
-            "long-streaming", Phase("Streaming, after 1,000 items", _stream_after(1000), "some"), 5
+            "long-streaming", Phase("Streaming, after 1,000 items", _stream_after(1000), "many"), 5
         ),
         _row("command", Phase("A running command", _RUNNING, "some", head_start=0.25), 3),
         _row("turn", Cost("A text turn", TURN), 10),
@@ -136,7 +137,7 @@ CODEX = Part(
             partial(_take_sandboxed, _SANDBOXED),
             [Ahead(_SANDBOXED.figure, 3)],
         ),
-        Measure("codex-command-turn", _take_command_turns),
+        Measure("codex-command-turn", _take_command_turns, [Ahead(x, 2) for x in _COMMAND_TURNS]),
         _row("delta", Cost("A streamed delta", DELTAS), 2),
         Measure("codex-at-once", _take_all_at_once, [Ahead(_AT_ONCE.format(THREADS), 10)]),
         Measure("codex-memory", partial(take_memory, roles=_ROLES), [Ahead(STREAMING, 5)]),

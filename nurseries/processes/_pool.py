@@ -10,7 +10,7 @@ from ._helper.wire import Kind
 from ._helper_process import HelperProcess
 from ._link import Link
 
-_MAX_IDLE_KEEPERS = 16
+_MAX_IDLE_KEEPERS = 8
 _NEW_KEEPER_ATTEMPTS = 3
 
 

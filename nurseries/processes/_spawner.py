@@ -91,8 +91,8 @@ def encode_command(
 
     if not arguments or not arguments[0]:
         raise ValueError("argv must start with the program to run.")
-    if any(b"\0" in part for part in (*arguments, folder, *variables, *variables.values())):
+    if b"\0" in b"".join((*arguments, folder, *variables, *variables.values())):
         raise ValueError("A command's arguments, folder and environment cannot hold a NUL byte.")
-    if any(b"=" in name for name in variables):
+    if b"=" in b"".join(variables):
         raise ValueError("The name of an environment variable cannot hold '='.")
     return arguments, folder, variables
