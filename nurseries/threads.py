@@ -12,7 +12,7 @@ import trio
 
 T = TypeVar("T")
 
-CROWDED_SECONDS = 0.0002
+CROWDED_SECONDS = 0.0005
 """A call that comes this soon after the last one is taken for one of many."""
 
 

@@ -112,8 +112,10 @@ def _row(name: str, row: Phase | Cost, times: float) -> Measure:
     return Measure(f"codex-{name}", partial(row.take, roles=_ROLES), [Ahead(row.figure, times)])
 
 
-def _stream_after(items: int) -> Cue:
-    return attrs.evolve(STREAM, earlier_items=items)
+def _stream_after(items: int) -> Phase:
+    """With a head start, since both programs begin a turn by asking git about the repository."""
+    cue = attrs.evolve(STREAM, earlier_items=items)
+    return Phase(f"Streaming, after {items:,} items", cue, "many", head_start=0.1)
 
 
 _COMMANDS = attrs.evolve(STEPS, steps=6, tool=COMMAND.tool)
@@ -125,10 +127,8 @@ CODEX = Part(
     "codex",
     "Beside Codex, through `app-server`",
     [
-        _row("streaming", Phase("Streaming, after 2 items", _stream_after(2), "many"), 5),
-        _row(
-            "long-streaming", Phase("Streaming, after 1,000 items", _stream_after(1000), "many"), 5
-        ),
+        _row("streaming", _stream_after(2), 5),
+        _row("long-streaming", _stream_after(1000), 5),
         _row("command", Phase("A running command", _RUNNING, "some", head_start=0.25), 3),
         _row("turn", Cost("A text turn", TURN), 10),
         _row("step", Cost("A command step", _COMMANDS, "few"), 5),
