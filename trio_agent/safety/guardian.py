@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from ..protocol.codec import converter
+from ..protocol.errors import LimitReached
 from ..protocol.items import (
     AgentMessage,
     Item,
@@ -54,10 +55,10 @@ OUTPUT_SCHEMA = {
 
 
 def review_prompt(request: ApprovalRequest, history: Sequence[Item], settings: Settings) -> str:
-    """JSON, so that no output can pose as the user. Raises `ValueError` if the action is huge."""
+    """JSON, so that no output can pose as the user. Raises `LimitReached` if the action is huge."""
     action = converter.unstructure(request)
     if len(json.dumps(action, ensure_ascii=False)) > ACTION_CHARS:  # a cut could hide the harm
-        raise ValueError(f"the action is over {ACTION_CHARS:,} characters")
+        raise LimitReached(f"the action is over {ACTION_CHARS:,} characters")
     entries, others_left, user_chars_left = [], RECENT_ITEMS, USER_CHARS
     for item in reversed(history):
         by_the_user = isinstance(item, UserMessage) and not (item.withheld or item.from_hook)
