@@ -1,11 +1,13 @@
 """`exec_command`, with real processes."""
 
 import tracemalloc
+from pathlib import Path
 
 import pytest
-from helpers import is_running, of_type, open_in_memory, outputs, until
-from workbench import printed
+from helpers import eventually, is_running, of_type, open_in_memory, outputs, until
+from workbench import open_in, printed, runs
 
+from nurseries.processes import open_spawner
 from trio_agent import Constraints, ConstraintViolation, Limits, Settings, Workspace
 from trio_agent.testing import ScriptedModel, calls
 
@@ -158,3 +160,21 @@ async def test_a_command_that_cannot_start_says_why(tmp_path, arguments, cause):
 def test_a_workspace_must_be_a_folder(tmp_path):
     with pytest.raises(NotADirectoryError, match="gone"):
         Workspace(tmp_path / "gone")
+
+
+async def test_sessions_that_share_a_spawner_share_its_helper_and_end_only_their_own(tmp_path):
+    async def helper_of(session):
+        await session.run("Go")
+        return printed(outputs(session)[-1])
+
+    asks = runs("cut -d ' ' -f 4 /proc/$PPID/stat")
+    async with open_spawner() as spawner:
+        options = {"mode": "danger-full-access", "spawner": spawner}
+        async with open_in(tmp_path, asks, **options) as outer:
+            sleeps = runs("echo $$ > pid; sleep 600", yield_time_ms=1)
+            async with open_in(tmp_path, sleeps, asks, **options) as inner:
+                helper = await helper_of(inner)
+                await eventually(lambda: "".join(map(Path.read_text, tmp_path.glob("pid"))))
+            assert not is_running(int((tmp_path / "pid").read_text()))
+            assert await helper_of(outer) == helper
+    assert not is_running(int(helper))

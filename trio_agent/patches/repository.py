@@ -68,7 +68,8 @@ def _copies(paths: Mapping[str, Path]) -> dict[str, Copy]:
                 status = os.fstat(file.fileno())
                 if status.st_size > MAX_INDEX_BYTES:
                     raise OSError(f"{path} is over {MAX_INDEX_BYTES:,} bytes")
-                if (copy := _HELD.get(key := fingerprint(status))) is None:
+                key = status.st_dev, status.st_ctime_ns, fingerprint(status)
+                if (copy := _HELD.get(key)) is None:
                     copy = _HELD[key] = Copy(file.read(status.st_size), status.st_mtime_ns)
                 copies[name] = copy
     return copies
