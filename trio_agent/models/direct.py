@@ -1,7 +1,7 @@
 """An httpx transport for a server that is reached with no proxy.
 
 The stock one passes each event of a stream through a parser in Python and four generators. That
-is half the cost of a delta, and of an interrupt.
+triples the cost of a delta.
 """
 
 import os

@@ -102,6 +102,8 @@ class ServedModel:
             progress_timeout=progress_timeout,
         )
         self._is_openai = self._endpoint.shown_url.startswith(OPENAI_URL)
+        if self._endpoint.proxy:
+            import_module(".via_client", __package__)  # and httpcore, for the same reason
         self._link_maker = partial(HttpLink, self._endpoint, Pool())
 
     def __repr__(self) -> str:
