@@ -60,6 +60,8 @@ class Audience:
             for client in self.clients:
                 if method not in client.opted_out:
                     client.send_encoded(data)
+                if method == "turn/completed":
+                    client.stop_lingering()
 
     async def ask(self, request: Request) -> Answer:
         """The session's approver and answerer. A person may take any time, until an interrupt."""

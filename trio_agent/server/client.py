@@ -12,6 +12,8 @@ from .rpc import Json, encode
 logger = logging.getLogger("trio_agent")
 
 MAX_UNSENT_BYTES = 64 * 2**20
+ENDING_PASSES = 12
+"""Of the scheduler, from an interrupt to the ending of a turn that has nothing to wait for."""
 LAST_OUTPUT_SECONDS = 1.0
 """How long a connection that is being closed has to take what is queued for it."""
 
@@ -36,6 +38,7 @@ class Client:
         self.requests_in_hand = 0
         self.closed = False
         self.fell_behind = False
+        self._passes_to_linger = 0
         self._transport = transport
         self._on_close = on_close
         self._queue: list[bytes] = []
@@ -71,6 +74,13 @@ class Client:
         self._queue.append(data)
         self._unsent += len(data)
 
+    def expect_an_ending(self) -> None:
+        """Hold what is queued for a few passes, to write it in one go with that ending."""
+        self._passes_to_linger = ENDING_PASSES
+
+    def stop_lingering(self) -> None:
+        self._passes_to_linger = 0
+
     def close(self) -> None:
         self.closed = True
         self._reading.cancel()
@@ -90,6 +100,9 @@ class Client:
         with self._writing:
             try:
                 while self._queue or not self.closed:
+                    while self._passes_to_linger > 0:
+                        self._passes_to_linger -= 1
+                        await trio.lowlevel.checkpoint()
                     batch, self._queue, size = self._queue, [], self._unsent
                     if batch:
                         await self._transport.send(batch)

@@ -104,8 +104,8 @@ class Assembler:
 
 def optional(fields: Json, name: str, kind: Any = str) -> Any:
     """A field, checked against a type annotation. Null stands for absent."""
-    if (value := fields.get(name)) is None:
-        return None
+    if (value := fields.get(name)) is None or type(value) is (dict if kind is Json else kind):
+        return value
     try:
         return _shape_of(kind).parse(value, name)
     except Mismatch as error:

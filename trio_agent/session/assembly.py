@@ -81,5 +81,6 @@ class TurnParts:
                 desk=self.desk,
                 hooks=hooks,
                 flush=services.writer.flush,
+                nursery=nursery,
             ),
         )

@@ -32,7 +32,9 @@ class Calls:
         hooks: TurnHooks,
         taken_ids: Container[str],
         flush: Callable[[], Awaitable[object]],
+        nursery: trio.Nursery,
     ) -> None:
+        self._nursery = nursery
         self._step = step
         self._transcript = transcript
         self._token = token
@@ -44,7 +46,7 @@ class Calls:
         self._done: list[trio.Event] = []
         self._done_up_to_exclusive = 0
 
-    def start(self, nursery: trio.Nursery, call: ToolCall) -> None:
+    def start(self, call: ToolCall) -> None:
         if call.id and call in self._seen:
             return  # a retry replayed it, and it must not run twice
         turn = self._step.turn
@@ -76,7 +78,13 @@ class Calls:
             self._done_up_to_exclusive = len(self._done) + 1
         earlier, done = self._done[: self._done_up_to_exclusive], trio.Event()
         self._done.append(done)
-        nursery.start_soon(self._run, call, context, earlier, done, name=f"tool {recorded.name}")
+        name = f"tool {recorded.name}"
+        self._nursery.start_soon(self._run, call, context, earlier, done, name=name)
+
+    async def wait(self) -> None:
+        for done in self._done:
+            if not done.is_set():
+                await done.wait()
 
     async def _run(
         self, call: ToolCall, context: ToolContext, earlier: list[trio.Event], done: trio.Event

@@ -1,11 +1,11 @@
 """One step: a request, its retries and its tool calls."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 
 import attrs
+import trio
 
-from nurseries import StopToken, open_lone_nursery
+from nurseries import StopToken
 
 from ..history import IMAGES_DROPPED, STREAM_CUT, History
 from ..models import Connection, RetryPolicy
@@ -35,6 +35,7 @@ class Sampler:
     _desk: Desk
     _hooks: TurnHooks
     _flush: Callable[[], Awaitable[object]]
+    _nursery: trio.Nursery
 
     async def sample(self, step: Step) -> bool:
         """Return, with every tool output recorded, whether the response needs a follow-up.
@@ -50,6 +51,7 @@ class Sampler:
             self._hooks,
             self._history.call_ids,
             self._flush,
+            self._nursery,
         )
         backoff = Backoff(self._retry, transcript, self._token)
         while not self._token.requested:
@@ -75,19 +77,19 @@ class Sampler:
         """Send the request once. A failure is returned, so that it cancels no running tool."""
         items = items_to_send(self._history, images=step.turn.facts.images)
         prompt = step.prompt(items)
-        async with open_lone_nursery() as tools:
-            response = Response(self._transcript, self._history, partial(calls.start, tools))
-            outcome: Response | Exception = response
-            try:
-                with self._token.move_on_at_stop():
-                    await self._connection.stream(prompt, response.on_event)
-                    if not response.completed:
-                        raise StreamFailed("The stream ended before the response was complete.")
-            except StreamFailed as error:
-                outcome = response if response.completed else error
-            except Exception as error:
-                outcome = error
-            cut_a_message = self._transcript.cut_drafts()
+        response = Response(self._transcript, self._history, calls.start)
+        outcome: Response | Exception = response
+        try:
+            with self._token.move_on_at_stop():
+                await self._connection.stream(prompt, response.on_event)
+                if not response.completed:
+                    raise StreamFailed("The stream ended before the response was complete.")
+        except StreamFailed as error:
+            outcome = response if response.completed else error
+        except Exception as error:
+            outcome = error
+        cut_a_message = self._transcript.cut_drafts()
+        await calls.wait()
         self._transcript.end_step()
         if response.reasoning_counted:
             step.turn.data[REASONING_COUNTED] = True
