@@ -173,10 +173,11 @@ async def open_tree(
         yield tree
     finally:
         try:
-            tree.kill()
-            # Shielded so that no process outlives the block, however the block ends.
-            with trio.move_on_after(CLEANUP_LIMIT, shield=True):
-                await tree.wait_empty()
+            if not tree._empty:
+                tree.kill()
+                # Shielded so that no process outlives the block, however the block ends.
+                with trio.move_on_after(CLEANUP_LIMIT, shield=True):
+                    await tree.wait_empty()
         finally:
             tree._close()
 

@@ -61,7 +61,7 @@ class Audience:
                 if method not in client.opted_out:
                     client.send_encoded(data)
                 if method == "turn/completed":
-                    client.stop_lingering()
+                    client.expects_an_ending = False
 
     async def ask(self, request: Request) -> Answer:
         """The session's approver and answerer. A person may take any time, until an interrupt."""

@@ -38,7 +38,8 @@ class Client:
         self.requests_in_hand = 0
         self.closed = False
         self.fell_behind = False
-        self._passes_to_linger = 0
+        self.expects_an_ending = False
+        """Then what is queued is held for a few passes, to go out in one write with that."""
         self._transport = transport
         self._on_close = on_close
         self._queue: list[bytes] = []
@@ -74,13 +75,6 @@ class Client:
         self._queue.append(data)
         self._unsent += len(data)
 
-    def expect_an_ending(self) -> None:
-        """Hold what is queued for a few passes, to write it in one go with that ending."""
-        self._passes_to_linger = ENDING_PASSES
-
-    def stop_lingering(self) -> None:
-        self._passes_to_linger = 0
-
     def close(self) -> None:
         self.closed = True
         self._reading.cancel()
@@ -100,8 +94,9 @@ class Client:
         with self._writing:
             try:
                 while self._queue or not self.closed:
-                    while self._passes_to_linger > 0:
-                        self._passes_to_linger -= 1
+                    for _ in range(ENDING_PASSES):
+                        if not (self.expects_an_ending and self._queue):
+                            break
                         await trio.lowlevel.checkpoint()
                     batch, self._queue, size = self._queue, [], self._unsent
                     if batch:

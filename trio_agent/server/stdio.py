@@ -19,7 +19,7 @@ class Pipes:
 
     async def receive(self) -> list[bytes]:
         while True:
-            data = await self._input.receive_some(READ_BYTES)
+            data = await self._read()
             *ends, rest = (data or b"\n").split(b"\n")
             lines = []
             for end in ends:
@@ -29,6 +29,14 @@ class Pipes:
             self._line.add(rest)
             if lines or not data:
                 return lines
+
+    async def _read(self) -> bytes:
+        """It waits first, since `receive_some` would spend a pass on finding nothing."""
+        try:
+            await trio.lowlevel.wait_readable(self._input.fileno())
+            return os.read(self._input.fileno(), READ_BYTES)  # noqa: ASYNC232 - it does not block
+        except (OSError, ValueError):  # a plain file cannot be waited for, nor a closed one
+            return await self._input.receive_some(READ_BYTES)
 
     async def send(self, messages: list[bytes]) -> None:
         data = memoryview(b"\n".join((*messages, b"")))

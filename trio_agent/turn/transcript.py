@@ -153,6 +153,8 @@ class Transcript:
 
     def cut_drafts(self) -> bool:
         """Complete the open drafts as far as they got. Return whether that cut a message."""
+        if not self._drafts:
+            return False
         drafts, self._drafts = self._drafts, {}
         items = [draft.so_far() for draft in drafts]
         for draft, item in zip(drafts, items, strict=True):

@@ -107,7 +107,7 @@ def interrupt(call: Call) -> Json:
     except NoActiveTurn as error:
         raise _wrong_turn(thread, turn_id, "interrupt", "") from error
     thread.last_interrupt = call.arrival
-    call.client.expect_an_ending()
+    call.client.expects_an_ending = call.client in thread.audience.clients
     return {}
 
 

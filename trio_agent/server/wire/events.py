@@ -18,7 +18,7 @@ from ...protocol.agents import ROOT, AgentInfo
 from ...protocol.events import RealtimeEvent
 from ..rpc import Json
 from . import items
-from .live import LiveTurn
+from .live import ShownTurn
 from .notes import Note, Notes
 from .realtime import realtime_notes
 from .stored import StoredTurn
@@ -42,7 +42,7 @@ class Translator:
         """The item that started each background terminal."""
         self._window_of = window_of
         self._agents = agents
-        self._turn: LiveTurn | None = None
+        self._turn: ShownTurn | None = None
         self._watches: dict[object, list[StoredTurn]] = {}
         self._notes = Notes(thread_id)
 
@@ -101,7 +101,7 @@ class Translator:
         return self._notes.take()
 
     def _begin(self, start: TurnStarted) -> None:
-        turn = self._turn = LiveTurn(
+        turn = self._turn = ShownTurn(
             start,
             notes=self._notes,
             window=self._window_of(start.model),

@@ -48,7 +48,7 @@ from .stored import StoredTurn
 
 
 @attrs.define(kw_only=True)
-class LiveTurn(StoredTurn):
+class ShownTurn(StoredTurn):
     """What the turn's clients have been told, and what is still open."""
 
     _notes: Notes
