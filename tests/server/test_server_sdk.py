@@ -29,13 +29,9 @@ DIFFERENCES = {
     "retry": ["ours: item/completed agentMessage"],
     "compact": ["codex: thread/tokenUsage/updated"],
     "review": [
-        f"ours: {STATUS} active",
-        "ours: turn/started inProgress",
-        f"codex: {STATUS} active",
-        "codex: turn/started inProgress",
-        "codex: item/started userMessage",
         "codex: item/completed userMessage",
         "codex: item/started agentMessage",
+        "codex: item/started userMessage",
     ],
     "threads": [f"codex: {STATUS} notLoaded", f"codex: {STATUS} idle", "ours: thread/closed"],
 }
@@ -43,7 +39,7 @@ DIFFERENCES = {
 
 
 def outline(messages):
-    """The notifications and the server's requests, with a run of equal ones as one."""
+    """The notifications and the server's requests, each as a line."""
     lines, active = [], False
     for message in messages:
         method, params = message.get("method"), message.get("params", {})
@@ -56,13 +52,22 @@ def outline(messages):
         details += [params.get("willRetry"), params.get("delta"), params.get("plan")]
         if method and method not in NOT_COMPARED:
             lines.append(" ".join(map(str, filter(None, [method, *details]))))
-    return [line for line, _ in groupby(lines)]
+    return lines
 
 
-def differences(theirs, ours):
+def differences(theirs, ours, *, in_order):
+    """Codex sends a status, and the start of a review, from tasks that race with the rest."""
+
+    def compare(of_status):
+        chosen = (
+            [x for x in outline(side) if (STATUS in x) == of_status] for side in (theirs, ours)
+        )
+        pair = ([line for line, _ in groupby(lines)] for lines in chosen)  # a run counts as one
+        changes = difflib.ndiff(*(lines if in_order else sorted(lines) for lines in pair))
+        return [f"{sides[line[0]]}: {line[2:]}" for line in changes if line[0] in sides]
+
     sides = {"-": "codex", "+": "ours"}
-    changes = difflib.ndiff(outline(theirs), outline(ours))
-    return [f"{sides[line[0]]}: {line[2:]}" for line in changes if line[0] in sides]
+    return compare(of_status=True) + compare(of_status=False)
 
 
 def test_the_sdk_gets_the_same_from_both_programs_but_for_what_is_documented(tmp_path):
@@ -82,5 +87,10 @@ def test_the_sdk_gets_the_same_from_both_programs_but_for_what_is_documented(tmp
     assert {name: ours[name]["outcome"] for name in ours} == {
         name: theirs[name]["outcome"] for name in theirs
     }
-    found = {name: differences(theirs[name]["messages"], ours[name]["messages"]) for name in ours}
+    found = {
+        name: differences(
+            theirs[name]["messages"], ours[name]["messages"], in_order=name != "review"
+        )
+        for name in ours
+    }
     assert {name: lines for name, lines in found.items() if lines} == DIFFERENCES
