@@ -1,6 +1,7 @@
 """Structured-concurrency parts for trio programs that must stop work on time."""
 
 from .broadcast import Broadcast, Lagged, Subscription
+from .courtesy import give_way, giving_way, thread_checkpoint
 from .graceful import GracefulScope, StopToken
 from .groups import open_lone_nursery, open_sheltered_nursery
 from .slot import Fence, Job, TaskSlot
@@ -16,6 +17,9 @@ __all__ = [
     "StopToken",
     "Subscription",
     "TaskSlot",
+    "give_way",
+    "giving_way",
     "open_lone_nursery",
     "open_sheltered_nursery",
+    "thread_checkpoint",
 ]

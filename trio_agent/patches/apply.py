@@ -10,6 +10,8 @@ from pathlib import Path
 import attrs
 import trio
 
+from nurseries import give_way, thread_checkpoint
+
 from .access import Resolver
 from .disk import Disk, File, fingerprint, spare_name
 from .errors import PatchError
@@ -35,11 +37,11 @@ def _apply(plan: Plan) -> None:
         transaction = _Transaction(disk)
         try:
             for path, edit in edits.items():
-                trio.from_thread.check_cancelled()
+                thread_checkpoint()
                 with _writing(path):
                     transaction.stage(path, edit)
             _check_routes(plan)
-            trio.from_thread.check_cancelled()
+            thread_checkpoint()
             transaction.commit()
         except PatchError as error:
             raise PatchError(f"{error} {transaction.undo()}") from error.__cause__
@@ -54,7 +56,7 @@ def _apply(plan: Plan) -> None:
 def _check_routes(plan: Plan) -> None:
     resolver = Resolver()
     for route in plan.routes:
-        trio.from_thread.check_cancelled()
+        thread_checkpoint()
         if resolver.route(route.given) != route:
             raise PatchError(f"{route.given} leads elsewhere than when the patch was checked.")
 
@@ -102,6 +104,7 @@ class _Transaction:
     def commit(self) -> None:
         # Removals come last, so that a crash in the middle of a move loses nothing.
         for step in sorted(self._steps, key=lambda step: step.staged is None):
+            give_way()
             with _writing(step.path):
                 self._commit(step, self._disk.folder_of(step.path))
         self._new_folders.clear()
@@ -126,6 +129,7 @@ class _Transaction:
 
     def tidy(self) -> None:
         for step in self._steps:
+            give_way()
             for name in filter(None, (step.staged, step.backup)):
                 with suppress(OSError):
                     os.unlink(name, dir_fd=self._disk.folder_of(step.path))

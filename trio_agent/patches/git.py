@@ -16,6 +16,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from nurseries import thread_checkpoint
 from nurseries.groups import open_lone_nursery
 from nurseries.processes import Spawner
 
@@ -184,7 +185,7 @@ def _lay_out(folder: Path, repository: Repository) -> None:
 def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     folder.mkdir(exist_ok=True)
     for name, data in files.items():
-        trio.from_thread.check_cancelled()
+        thread_checkpoint()
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
 

@@ -9,6 +9,8 @@ from base64 import b85encode
 from collections.abc import Iterator, Mapping
 from string import ascii_letters
 
+from nurseries import giving_way
+
 from .disk import File
 from .plan import Edit
 from .unified import unified_hunks
@@ -109,7 +111,7 @@ def blob_id(file: File | None, hash_name: str) -> str:
 def _literal(data: bytes) -> str:
     packed = zlib.compress(data, 1)
     lines = [f"literal {len(data)}"]
-    for start in range(0, len(packed), _BINARY_LINE_BYTES):
+    for start in giving_way(range(0, len(packed), _BINARY_LINE_BYTES)):
         part = packed[start : start + _BINARY_LINE_BYTES]
         lines.append(BINARY_LINE_LENGTHS[len(part) - 1] + b85encode(part, pad=True).decode())
     return "\n".join(lines) + "\n\n"

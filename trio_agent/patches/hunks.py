@@ -4,6 +4,8 @@ import operator
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 
+from nurseries import giving_way
+
 from .errors import PatchError
 from .search import Finder
 from .syntax import Hunk, Update, quote_line
@@ -48,8 +50,8 @@ class _Editor:
         *ended, last = text.split(separator)
         self._lines, self._ends = ended, [separator] * len(ended)
         if "\r\n" in text:
-            self._lines = [line.removesuffix("\r") for line in ended]
-            self._ends = ["\r\n" if line.endswith("\r") else "\n" for line in ended]
+            self._lines = [line.removesuffix("\r") for line in giving_way(ended)]
+            self._ends = ["\r\n" if line.endswith("\r") else "\n" for line in giving_way(ended)]
         self._lacks_last_end = bool(last)
         if last:
             self._lines.append(last)
@@ -75,7 +77,7 @@ class _Editor:
         self._change(len(self._lines), self._appended)
         if self._lacks_last_end and self._new_ends:
             self._new_ends[-1] = ""
-        return "".join(map(operator.add, self._new_lines, self._new_ends))
+        return "".join(map(operator.add, giving_way(self._new_lines), self._new_ends))
 
     def _after(self, anchors: Sequence[str]) -> int:
         start = self._next
@@ -104,7 +106,7 @@ class _Editor:
         self._new_lines += self._lines[self._next : index]
         self._new_ends += self._ends[self._next : index]
         end = self._end_near(index)
-        for line in lines:
+        for line in giving_way(lines):
             if (sign := line[0]) != "+":
                 end = self._ends[index]
                 index += 1

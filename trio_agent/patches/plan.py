@@ -8,6 +8,8 @@ from pathlib import Path
 import attrs
 import trio
 
+from nurseries import thread_checkpoint
+
 from ..protocol.changes import FileChange
 from ..protocol.text import well_formed
 from ..safety.permissions import Permissions
@@ -80,7 +82,7 @@ class _Planner:
     def plan(self, operations: list[Operation]) -> Plan:
         changes, summary = [], []
         for operation in operations:
-            trio.from_thread.check_cancelled()
+            thread_checkpoint()
             match operation:
                 case Add(path):
                     changes.append(self._add(operation))
@@ -118,7 +120,7 @@ class _Planner:
         old = self._existing(update.path, path)
         if old.is_link:
             raise PatchError(f"Cannot update {update.path}: it is a loop of links.")
-        new = File(apply_hunks(update, old.data, trio.from_thread.check_cancelled), old.mode)
+        new = File(apply_hunks(update, old.data, thread_checkpoint), old.mode)
         moved_to = None
         if update.move_to is None or self._route(update.move_to).entry == route.entry:
             self._put(update.path, path, new)

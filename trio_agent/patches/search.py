@@ -7,7 +7,9 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain
+
+from nurseries import giving_way
 
 from .syntax import quote_line
 
@@ -36,11 +38,12 @@ class _Haystack:
     """Lines joined into one string, because `str.find` is linear however they repeat."""
 
     def __init__(self, lines: Sequence[str], spelling: _Spelling) -> None:
-        spelled = [spelling(line) for line in lines]
+        spelled = [spelling(line) for line in giving_way(lines)]
         self._spelling = spelling
-        self._known = set(spelled)
+        self._known = set(giving_way(spelled))
         self._text = "\n".join(("", *spelled, ""))
-        self._offsets = array("q", accumulate((len(line) + 1 for line in spelled), initial=0))
+        sizes = (len(line) + 1 for line in giving_way(spelled))
+        self._offsets = array("q", accumulate(sizes, initial=0))
 
     def find(self, wanted: Sequence[str], start: int) -> int | None:
         spelled = list(map(self._spelling, wanted))
@@ -94,7 +97,7 @@ class Finder:
     def _nearest(self, wanted: Sequence[str], start: int) -> int | None:
         """Each line that occurs votes for where the run would begin."""
         places: dict[str, list[int]] = {_loosest(line): [] for line in wanted if line.strip()}
-        for index in (*range(start, len(self._lines)), *range(start)):
+        for index in giving_way(chain(range(start, len(self._lines)), range(start))):
             if (found := places.get(_loosest(self._lines[index]))) is not None:
                 found.append(index)
         votes: dict[int, float] = defaultdict(float)
@@ -108,5 +111,5 @@ class Finder:
         longest = max(wanted, key=len)
         split = re.compile(r"\w+").findall
         words = set(split(longest))
-        shared = [len(words.intersection(split(line))) for line in self._lines]
+        shared = [len(words.intersection(split(line))) for line in giving_way(self._lines)]
         return max(0, shared.index(max(shared)) - wanted.index(longest)) if any(shared) else None

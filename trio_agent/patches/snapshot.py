@@ -8,6 +8,8 @@ from pathlib import Path
 import attrs
 import trio
 
+from nurseries import thread_checkpoint
+
 from ..protocol.errors import DiffUnavailable
 from ..safety.permissions import Permissions
 from .access import Guard, Resolver
@@ -53,7 +55,7 @@ def _snapshot(
     room = MAX_SNAPSHOT_BYTES + sum(map(_size, earlier.values()))
     with Disk() as disk:
         for name in names:
-            trio.from_thread.check_cancelled()
+            thread_checkpoint()
             path = top / name
             if not guard.why_not_read(resolver.route(path)):
                 passed_over = isinstance(earlier.get(name), Unread)

@@ -2,8 +2,11 @@
 
 import re
 from collections import deque
+from itertools import takewhile
 
 import attrs
+
+from nurseries import giving_way
 
 from ..protocol.text import shorten, well_formed
 from ..safety.permissions import MAX_PATH_CHARS
@@ -121,7 +124,7 @@ class _Parser:
 
     def _operation(self) -> Operation:
         if path := self._header("Add File"):
-            return Add(path, "".join(f"{line[1:]}\n" for line in self._body("+")))
+            return Add(path, "".join(f"{line[1:]}\n" for line in giving_way(self._body("+"))))
         if path := self._header("Delete File"):
             return Delete(path)
         if path := self._header("Update File"):
@@ -163,9 +166,8 @@ class _Parser:
 
     def _body(self, signs: str) -> list[str]:
         """Take the lines led by one of `signs`. An empty line among them has lost its sign."""
-        lines = []
-        while self._rest and self._rest[0][:1] in signs:
-            lines.append(self._rest.popleft())
+        count = sum(1 for _ in takewhile(lambda line: line[:1] in signs, giving_way(self._rest)))
+        lines = [self._rest.popleft() for _ in giving_way(range(count))]
         while lines and not lines[-1]:
             lines.pop()
         return [line or signs[0] for line in lines]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import trio
 
+from nurseries import thread_checkpoint
 from nurseries.processes import Spawner
 
 from ..protocol.errors import DiffUnavailable
@@ -116,7 +117,7 @@ def _render(
     edits = {name: _edit(name, *pair) for name, pair in states.items() if pair[0] != pair[1]}
     sections, size = [], 0
     for section in git_diff({x: edits[x] for x in edits if differs(edits[x])}, moves, hash_name):
-        trio.from_thread.check_cancelled()
+        thread_checkpoint()
         sections.append(section)
         if (size := size + len(section)) > MAX_DIFF_CHARACTERS:
             raise DiffUnavailable(f"The diff is over {MAX_DIFF_CHARACTERS:,} characters.")

@@ -7,6 +7,8 @@ from typing import Literal
 
 import trio
 
+from nurseries import thread_checkpoint
+
 from ..protocol.changes import FileChange
 from ..protocol.errors import DiffUnavailable
 from ..protocol.text import well_formed
@@ -63,7 +65,7 @@ def _plan(
 ) -> Plan:
     rewind = _Rewind(found)
     for section in reversed(sections):
-        trio.from_thread.check_cancelled()
+        thread_checkpoint()
         rewind.take_back(section)
     edits = rewind.edits()
     obstacles = rewind.find_obstacles(edits, root)

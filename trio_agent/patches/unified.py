@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from io import BytesIO
 from itertools import chain
 
+from nurseries.courtesy import STRIDE, give_way, giving_way
+
 _CONTEXT = 3
 
 _Gap = tuple[int, int, int, int]
@@ -18,22 +20,25 @@ def unified_hunks(before: bytes, after: bytes) -> bytes:
         if not groups or gap[0] - groups[-1][-1][1] > 2 * _CONTEXT:
             groups.append([])
         groups[-1].append(gap)
-    lines = chain.from_iterable(_hunk(old, new, group) for group in groups)
+    lines = giving_way(chain.from_iterable(_hunk(old, new, group) for group in groups))
     unended = b"\n\\ No newline at end of file\n"
     return b"".join([line if line.endswith(b"\n") else line + unended for line in lines])
 
 
 def _gaps(old: list[bytes], new: list[bytes]) -> Iterator[_Gap]:
-    occurrences = Counter(old)
+    occurrences = Counter(giving_way(old))
     i = j = 0
     while True:
         while i < len(old) and j < len(new) and old[i] == new[j]:
             i, j = i + 1, j + 1
+            if not i % STRIDE:
+                give_way()
         if i == len(old) and j == len(new):
             return
         old_stop, new_stop = _rejoin(old, new, i, j, occurrences)
         while old_stop > i and new_stop > j and old[old_stop - 1] == new[new_stop - 1]:
             old_stop, new_stop = old_stop - 1, new_stop - 1
+        give_way()
         yield i, old_stop, j, new_stop
         i, j = old_stop, new_stop
 
@@ -44,7 +49,7 @@ def _rejoin(
     """The nearest line that both sides have. One that repeats, like a brace, proves nothing."""
     seen_old: dict[bytes, int] = {}
     seen_new: dict[bytes, int] = {}
-    while i < len(old) or j < len(new):
+    for _ in giving_way(range(max(len(old) - i, len(new) - j))):
         if i < len(old):
             if occurrences[line := old[i]] == 1:
                 if line in seen_new:
@@ -67,8 +72,8 @@ def _hunk(old: list[bytes], new: list[bytes], gaps: list[_Gap]) -> list[bytes]:
     done = first[0] - lead
     for old_start, old_stop, new_start, new_stop in gaps:
         lines += [b" " + line for line in old[done:old_start]]
-        lines += [b"-" + line for line in old[old_start:old_stop]]
-        lines += [b"+" + line for line in new[new_start:new_stop]]
+        lines += [b"-" + line for line in giving_way(old[old_start:old_stop])]
+        lines += [b"+" + line for line in giving_way(new[new_start:new_stop])]
         done = old_stop
     return lines + [b" " + line for line in old[done : done + trail]]
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import trio
 
-from nurseries import QuickCalls
+from nurseries import QuickCalls, giving_way
 
 from ..protocol.errors import StoreError
 from ..protocol.events import TerminalEvent
@@ -21,6 +21,8 @@ from . import jsonl
 
 T = TypeVar("T")
 
+QUICK_RECORDS = 100
+"""More than these, as in a fork, take long to encode."""
 SYNCS_AT_ONCE = 4
 _SYNCING = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("syncing", default=None)
 
@@ -49,7 +51,7 @@ class FileLog:
                 self._descriptor = os.dup(descriptor)
 
     async def write_header(self) -> None:
-        await self._append(lambda: jsonl.header(self._path.stem, time.time()))
+        await self._writes.run(self._writing(lambda: jsonl.header(self._path.stem, time.time())))
 
     async def continue_from(self, decoded: jsonl.Decoder) -> None:
         """Get ready to append to a file that has been read to its end."""
@@ -57,11 +59,14 @@ class FileLog:
         if not decoded.has_header:
             await self.write_header()
         elif decoded.mid_line and not decoded.torn:
-            await self._append(lambda: b"\n")
+            await self._writes.run(self._writing(lambda: b"\n"))
 
     async def append(self, records: Sequence[Record]) -> None:
         sync = self._sync_first and any(isinstance(record, TerminalEvent) for record in records)
-        await self._append(lambda: jsonl.encode(records), sync)
+        if sync or len(records) > QUICK_RECORDS:
+            await in_thread(self._writing(lambda: jsonl.encode(giving_way(records)), sync))
+        else:
+            await self._writes.run(self._writing(lambda: jsonl.encode(records)))
 
     async def sync(self) -> None:
         await in_thread(partial(self._with_descriptor, self._sync), _syncing())
@@ -82,7 +87,7 @@ class FileLog:
             os.close(self._descriptor)
             self._descriptor = None
 
-    async def _append(self, encode: Callable[[], bytes], sync: bool = False) -> None:
+    def _writing(self, encode: Callable[[], bytes], sync: bool = False) -> Callable[[], None]:
         def write(descriptor: int) -> None:
             data = encode()  # here, since a backlog can be large
             if self._torn:
@@ -96,8 +101,7 @@ class FileLog:
             self._size += written
             self._torn = False
 
-        run = in_thread if sync else self._writes.run
-        await run(partial(self._with_descriptor, write))
+        return partial(self._with_descriptor, write)
 
     def _sync(self, descriptor: int) -> None:
         os.fsync(descriptor)

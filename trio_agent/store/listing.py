@@ -11,6 +11,8 @@ from typing import Any, BinaryIO
 
 import orjson
 
+from nurseries import give_way, giving_way
+
 from .base import THREAD_ID
 from .catalog import SUBAGENT_MARK, ThreadInfo
 from .names import read_name
@@ -47,7 +49,7 @@ def _activity(folder: Path) -> Iterator[tuple[float, str]]:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # spares each `stat` the whole path
     try:
         with os.scandir(descriptor) as entries:
-            for entry in entries:
+            for entry in giving_way(entries):
                 name = entry.name
                 if name.endswith(SUFFIX) and THREAD_ID.fullmatch(name.removesuffix(SUFFIX)):
                     try:
@@ -81,6 +83,7 @@ def describe(path: Path, names: Path, updated_at: float) -> ThreadInfo:
 
 
 def _line_starts(file: BinaryIO) -> Iterator[bytes]:
+    give_way()
     room = MAX_HEAD_BYTES
     for _ in range(MAX_HEAD_LINES):
         if room <= 0 or not (part := file.readline(MAX_LINE_BYTES)):
