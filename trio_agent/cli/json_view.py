@@ -27,8 +27,9 @@ from .. import (
     Usage,
     WarningEvent,
 )
+from ..tools.arguments import command_line, mcp_names, parsed, patch_in
 from ..tools.base import STREAMED_OUTPUT_CHARS
-from .calls import arguments_of, command_line, is_patch, mcp_names, printed
+from .calls import printed
 from .console import Console
 
 Json = dict[str, Any]
@@ -56,7 +57,7 @@ class JsonView:
             case TurnStarted():
                 self._print("turn.started")
             case ItemStarted(item=ToolCall() as call) if (
-                is_patch(call) or call.name == "update_plan"
+                patch_in(call) or call.name == "update_plan"
             ):
                 self._held.add(call.id)
             case ItemCompleted(item=ToolCall() as call, output=output) if call.id in self._held:
@@ -126,8 +127,12 @@ class JsonView:
         streamed = "".join(self._outputs.pop(call.id, ()))
         if output and len(streamed) > STREAMED_OUTPUT_CHARS:  # then it lacks its end
             streamed = printed(output)
-        if names := mcp_names(call):
-            fields: Json = {"server": names[0], "tool": names[1], "arguments": arguments_of(call)}
+        if names := mcp_names(call.name):
+            fields: Json = {
+                "server": names[0],
+                "tool": names[1],
+                "arguments": parsed(call.arguments),
+            }
             return {"type": "mcp_tool_call", **item, **fields, **_mcp_outcome(output)}
         if (command := command_line(call)) is None:
             fields = {"tool": call.name, "arguments": call.arguments}

@@ -21,7 +21,7 @@ from .. import (
     WarningEvent,
 )
 from ..protocol.text import shorten
-from .calls import command_line
+from ..tools.arguments import command_line
 from .console import STDERR, Console
 
 SHOWN_CHARS = 2000

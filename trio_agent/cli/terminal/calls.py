@@ -7,8 +7,9 @@ import attrs
 
 from ... import FileChange, PlanStep, ShellCommand, ToolCall, ToolOutput
 from ...protocol.text import HeadAndTail, shorten
+from ...tools.arguments import command_line, fields_of, mcp_names, patch_in
 from ...tools.base import STREAMED_OUTPUT_CHARS
-from ..calls import command_line, fields_of, is_patch, mcp_names, printed
+from ..calls import printed
 from .blocks import UNDER, Block, Diff, Span, counted, exact, heading, line
 
 KEPT_CHARS = 40_000
@@ -138,11 +139,11 @@ def _described(item: ToolCall | ShellCommand) -> tuple[str, str, str]:
     """The verb while it runs, the verb afterwards, and their object."""
     if isinstance(item, ShellCommand):
         return "Running", "You ran", item.command
-    if is_patch(item):
+    if patch_in(item):
         return "Applying", "Applied", "a patch"
     if command := command_line(item):
         return "Running", "Ran", command
-    fields = fields_of(item)
+    fields = fields_of(item.arguments)
     match item.name:
         case "write_stdin" if chars := fields.get("chars"):
             return "Typing", "Typed", f"{chars!r} into terminal {fields.get('session_id')}"
@@ -162,7 +163,7 @@ def _described(item: ToolCall | ShellCommand) -> tuple[str, str, str]:
                 "Started",
                 f"agent {fields.get('task_name')}: {fields.get('message')}",
             )
-    return "Calling", "Called", f"{'.'.join(mcp_names(item) or [item.name])} {item.arguments}"
+    return "Calling", "Called", f"{'.'.join(mcp_names(item.name) or [item.name])} {item.arguments}"
 
 
 def short_path(path: str, folder: str) -> str:

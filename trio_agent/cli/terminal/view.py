@@ -53,7 +53,7 @@ from ... import (
 from ...protocol.citations import split_citations
 from ...protocol.requests import Request
 from ...protocol.text import shorten
-from ..calls import command_line, fields_of, is_patch
+from ...tools.arguments import fields_of, patch_in
 from .blocks import POINTER, Block, Diff, counted, error, heading, line, warning
 from .calls import DIFF_LINES, Call, Printed, changed_files, outcome_of, plan_of
 from .markdown import MarkdownStream
@@ -308,13 +308,12 @@ def _whole(markdown: str, style: str) -> list[Block]:
 
 def _stored_call(call: ToolCall) -> list[Block]:
     """A patch or a plan that went through, whose own event is not stored."""
-    fields = fields_of(call)
-    if is_patch(call):
-        patch = command_line(call) or fields.get("input") or call.arguments
-        body = patch.partition("*** Begin Patch")[2].rpartition("*** End Patch")[0].strip("\n")
+    if patch := patch_in(call):
+        body = patch[0].partition("*** Begin Patch")[2].rpartition("*** End Patch")[0].strip("\n")
         title = heading(("Applied", "bold"), " a patch", style="green")
         return [title, Block(Diff(body, DIFF_LINES))]
     if call.name == "update_plan":
+        fields = fields_of(call.arguments)
         with suppress(LookupError, TypeError):  # a hook may have mended its arguments
             return list(plan_of((PlanStep(**x) for x in fields["plan"]), fields.get("explanation")))
     return []

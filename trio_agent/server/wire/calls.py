@@ -1,55 +1,13 @@
 """Tool calls as Codex's thread items."""
 
-import os
-from typing import Any
-
-import orjson
-
 from ... import ToolCall, ToolOutput
+from ...tools.arguments import fields_of, mcp_names, parsed, text_in, under
 from ..rpc import Json
 from .agents import AGENT_TOOLS, agent_call, receivers
 from .commands import command_item, command_outcome
 
 _SHOWN_OTHERWISE = ("update_plan", "request_user_input", "request_permissions")
 _DENIAL = "This needs approval."
-
-
-def parsed(arguments: str) -> Any:
-    """Arguments that are not JSON, or are too deep to send on, stay text."""
-    try:
-        value = orjson.loads(arguments.strip() or "{}")
-        orjson.dumps([[[[[[[[value]]]]]]]])  # as deep as in any of our messages
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return arguments
-    return value
-
-
-def fields_of(text: str) -> Json:
-    value = parsed(text)
-    return value if isinstance(value, dict) else {}
-
-
-def text_in(fields: Json, name: str) -> str:
-    value = fields.get(name)
-    return value if isinstance(value, str) else ""
-
-
-def patch_in(call: ToolCall, cwd: str) -> tuple[str, str] | None:
-    """The text and the folder, if the call is a patch in any of its three forms."""
-    if call.name == "apply_patch":
-        return text_in(fields_of(call.arguments), "input") or call.arguments, cwd
-    if call.name == "exec_command" and "apply" in call.arguments:
-        from ...patches import patch_in_command
-
-        fields = fields_of(call.arguments)
-        if found := patch_in_command(text_in(fields, "cmd")):
-            return found[1], _under(cwd, text_in(fields, "workdir"), str(found[0]))
-    return None
-
-
-def mcp_names(name: str) -> tuple[str, str]:
-    server, _, tool = name.removeprefix("mcp__").partition("__")
-    return server, tool
 
 
 def call_started(call: ToolCall, cwd: str, thread_id: str) -> Json | None:
@@ -61,7 +19,7 @@ def call_started(call: ToolCall, cwd: str, thread_id: str) -> Json | None:
     common = {"id": call.id, "arguments": arguments, "status": "inProgress"}
     match call.name:
         case "exec_command":
-            folder, shell = _under(cwd, text_in(fields, "workdir")), text_in(fields, "shell")
+            folder, shell = under(cwd, text_in(fields, "workdir")), text_in(fields, "shell")
             login = fields.get("login") is True
             return command_item(
                 call.id, text_in(fields, "cmd"), folder, shell or "/bin/bash", login
@@ -74,13 +32,12 @@ def call_started(call: ToolCall, cwd: str, thread_id: str) -> Json | None:
                 "processId": str(fields.get("session_id")),
             }
         case "view_image":
-            path = _under(cwd, text_in(fields, "path"))
+            path = under(cwd, text_in(fields, "path"))
             return {"type": "imageView", "id": call.id, "path": path}
         case name if name in AGENT_TOOLS:
             return agent_call(call.id, name, fields, thread_id)
-        case name if name.startswith("mcp__"):
-            server, tool = mcp_names(name)
-            return {"type": "mcpToolCall", "server": server, "tool": tool, **common}
+        case name if names := mcp_names(name):
+            return {"type": "mcpToolCall", "server": names[0], "tool": names[1], **common}
     return {"type": "dynamicToolCall", "tool": call.name, **common}
 
 
@@ -109,7 +66,3 @@ def call_completed(item: Json, output: ToolOutput | None, *, declined: bool = Fa
             content = [{"type": "inputText", "text": output.text}]
             return item | {"status": status, "success": worked, "contentItems": content}
     return item
-
-
-def _under(cwd: str, *parts: str) -> str:
-    return os.path.normpath(os.path.join(cwd, *parts))  # noqa: PTH118

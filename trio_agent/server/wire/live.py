@@ -35,11 +35,12 @@ from ... import (
 )
 from ...protocol.agents import AgentInfo, full_path, is_below
 from ...protocol.requests import ApprovalRequest, ClientToolRequest
+from ...tools.arguments import fields_of, patch_in, text_in
 from ...tools.base import STREAMED_OUTPUT_CHARS
 from ..rpc import Json
 from . import items, reports
 from .agents import receivers
-from .calls import call_completed, call_started, fields_of, patch_in, text_in
+from .calls import call_completed, call_started
 from .changes import applied, change_item
 from .errors import turn_error
 from .notes import Notes

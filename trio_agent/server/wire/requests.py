@@ -17,8 +17,8 @@ from ... import (
     ToolApprovalRequest,
 )
 from ...protocol.requests import Answer, Request, Verdict
+from ...tools.arguments import mcp_names, parsed
 from ..rpc import Json, RpcError, optional, required
-from .calls import mcp_names, parsed
 from .commands import command_fields
 
 _DECISIONS: dict[str, Verdict] = {
@@ -43,7 +43,7 @@ def server_request(opened: RequestOpened, cwd: str, now_ms: int) -> tuple[str, J
             wanted = {"permissions": _profile(request), "reason": request.justification or None}
             return "item/permissions/requestApproval", {**of_item, "cwd": cwd, **wanted}
         case ToolApprovalRequest():
-            server, tool = mcp_names(request.tool)
+            server, tool = mcp_names(request.tool) or (request.tool, "")
             message = f"Allow {tool or server} with {request.arguments}? {request.reason}"
             meta = {"codex_approval_kind": "mcp_tool_call"}
             return _ELICIT, {"serverName": server, "_meta": meta, **_form(message, None)}
@@ -104,7 +104,7 @@ def reviewed_action(request: Request, request_id: str, cwd: str) -> Json:
         case PermissionsRequest():
             return {"type": "requestPermissions", "permissions": _profile(request)}
     assert isinstance(request, ToolApprovalRequest)
-    server, tool = mcp_names(request.tool)
+    server, tool = mcp_names(request.tool) or (request.tool, "")
     return {"type": "mcpToolCall", "server": server, "toolName": tool}
 
 

@@ -20,9 +20,10 @@ from ... import (
 )
 from ...protocol.citations import split_citations
 from ...protocol.records import TokensUsed
+from ...tools.arguments import patch_in
 from ..rpc import Json
 from . import items
-from .calls import call_completed, call_started, patch_in
+from .calls import call_completed, call_started
 from .changes import as_written, change_item
 
 
