@@ -5,7 +5,6 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import attrs
 
 from .. import StoreError
 from ..store import home_folder
-from ..tools.shapes import Mismatch, shape_of
+from ..tools.shapes import Mismatch, fixed_shape_of
 from .config import LOCAL, OPENAI_AT, Config, ConfigError, Keys, Otel, Provider
 from .config_keys import check_nothing_unsafe_is_ignored, drop_unknown
 
@@ -21,7 +20,6 @@ Table = dict[str, Any]
 
 PROJECT_FOLDER = ".trio-agent"
 MAX_DEPTH = 64
-_shape_of = cache(shape_of)
 _BUILT_IN = frozenset({"openai", LOCAL})
 _ON_THIS_MACHINE = {
     "ollama": {"base_url": "http://localhost:11434/v1"},
@@ -200,13 +198,13 @@ def _parse(
 
 
 def _tables(table: Table, key: str) -> dict[str, Table]:
-    tables: dict[str, Table] = _shape_of(dict[str, Table]).parse(table.get(key, {}), key)
+    tables: dict[str, Table] = fixed_shape_of(dict[str, Table]).parse(table.get(key, {}), key)
     return tables
 
 
 def _checked(kind: type, table: Table, place: str, warnings: list[str]) -> Any:
     warnings += (each.warning for each in drop_unknown(table, kind, f"{place}." if place else ""))
-    return _shape_of(kind).parse(table, place or "config")
+    return fixed_shape_of(kind).parse(table, place or "config")
 
 
 def _secret_variables(tables: Iterable[Table]) -> Iterator[str]:

@@ -2,14 +2,13 @@
 
 import json
 import re
-from functools import cache
 from typing import Any
 
 import orjson
 
 from ..protocol.bulk import TooBulky, TooDeep, check_bulk
 from ..protocol.text import shorten, well_formed
-from ..tools.shapes import Mismatch, shape_of
+from ..tools.shapes import Mismatch, fixed_shape_of
 
 Json = dict[str, Any]
 RequestId = str | int
@@ -26,7 +25,6 @@ _LEADING_ID = re.compile(
     rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?'
     rb'"id"\s*:\s*(?:"([\w.:-]{1,200})"|(\d{1,18}))\s*,\s*"(method|result|error)"'
 )
-_shape_of = cache(shape_of)
 
 
 class RpcError(Exception):
@@ -107,7 +105,7 @@ def optional(fields: Json, name: str, kind: Any = str) -> Any:
     if (value := fields.get(name)) is None or type(value) is (dict if kind is Json else kind):
         return value
     try:
-        return _shape_of(kind).parse(value, name)
+        return fixed_shape_of(kind).parse(value, name)
     except Mismatch as error:
         raise RpcError(f"Invalid request: {error}.") from error
 

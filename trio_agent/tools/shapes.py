@@ -10,6 +10,7 @@ import types
 import typing
 from collections import abc
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 from uuid import UUID
@@ -230,3 +231,7 @@ def _record(kind: Any, within: tuple[object, ...]) -> Shape:
         hints = {name: hints.get(name, hints.get(f"_{name}", Any)) for name in parameters}
     fields = {name: shape_of(hint, within) for name, hint in hints.items()}
     return object_shape(fields, required, kind)
+
+
+fixed_shape_of = cache(shape_of)
+"""For our own annotations. A user's may be unhashable, or be made anew for each session."""
