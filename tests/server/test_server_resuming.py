@@ -57,6 +57,12 @@ async def test_a_thread_and_its_fork_stay_with_their_provider(default, home, tmp
         (home / "config.toml").write_text("")
         with pytest.raises(Refused, match="last used the provider 'mine'"):
             await reload("thread/resume")
+        (home / "config.toml").write_text(
+            f'model_providers.mine.base_url = "{mine.base_url}"\napproval_policy = "\'mine\'"'
+        )
+        with pytest.raises(Refused, match=r"^config.approval_policy.*'mine'"):
+            await reload("thread/resume")
+        (home / "config.toml").write_text("")
         assert (len(mine.model.requests), len(default.model.requests)) == (3, 0)
         assert await reload("thread/resume", modelProvider="openai") == ("openai", "gpt-5")
 

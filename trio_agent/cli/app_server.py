@@ -16,9 +16,10 @@ from nurseries import open_lone_nursery
 from nurseries.processes import Spawner, open_spawner
 
 from .. import Extension, FileStore, InvalidInput, Model
+from ..models.staying import ProviderGone
 from ..server import AppServer, Choices, Pipes, ThreadSetup, open_app_server
 from ..store import home_folder
-from .config import LOCAL, Config, ConfigError
+from .config import LOCAL, Config, ConfigError, NoSuchProvider
 from .config_files import Table, client_table, load_config
 from .console import STDIN, STDOUT, Console
 from .models import DEFAULT_MODEL, Facts, open_model, realtime_model, remote_facts, remote_model
@@ -76,12 +77,14 @@ class _Setups:
                 attended=True,
                 instructions=choices.instructions,
             )
+        except NoSuchProvider as error:
+            raise ProviderGone(str(error)) from error
         except (ConfigError, OSError) as error:
             raise InvalidInput(str(error)) from error
         name, facts = config.model or DEFAULT_MODEL, remote_facts(config)
         if config.model_provider == LOCAL:
             if self.local is None:
-                raise InvalidInput("Start the server with -c model_provider=local to use that.")
+                raise ProviderGone("Start the server with -c model_provider=local to use that.")
             name, facts = self.local[0].name, self.local[1]
         options["settings"] = attrs.evolve(options["settings"], model=name)
         shared = {"extensions": self.extensions, "spawner": self.spawner}

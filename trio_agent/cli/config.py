@@ -11,6 +11,7 @@ import click
 from attrs.validators import ge, gt, matches_re, optional
 
 from ..models.served import OPENAI_URL
+from ..models.staying import OPENAI_AT
 from ..protocol.settings import (
     ApprovalPolicy,
     CompactionStrategy,
@@ -21,8 +22,6 @@ from ..protocol.settings import (
 from .console import visible
 
 LOCAL = "local"
-OPENAI_AT = "openai@"
-"""With an address after it, the built-in provider on a server that is not OpenAI's."""
 
 McpApproval = Literal["auto", "prompt", "writes", "approve"]
 
@@ -32,6 +31,10 @@ class ConfigError(click.ClickException):
 
     def format_message(self) -> str:
         return visible(self.message)
+
+
+class NoSuchProvider(ConfigError):
+    """`model_provider` names one that the config lacks, or has on another server."""
 
 
 @attrs.frozen(kw_only=True)

@@ -11,9 +11,10 @@ from typing import Any
 import attrs
 
 from .. import StoreError
+from ..models.staying import OPENAI_AT
 from ..store import home_folder
 from ..tools.shapes import Mismatch, fixed_shape_of
-from .config import LOCAL, OPENAI_AT, Config, ConfigError, Keys, Otel, Provider
+from .config import LOCAL, Config, ConfigError, Keys, NoSuchProvider, Otel, Provider
 from .config_keys import check_nothing_unsafe_is_ignored, drop_unknown
 
 Table = dict[str, Any]
@@ -79,8 +80,12 @@ def load_config(
         hooks.append((home / "config.toml", table.pop("hooks", {})))  # given with -c
         return _parse(table, homes, hooks, warnings, trust_is_open=not levels), warnings
     except Mismatch as error:
-        files = " or ".join(str(each / "config.toml") for each in homes)
-        raise ConfigError(f"{error} (in {files}, or given with -c).") from error
+        raise ConfigError(f"{error} {_where(homes)}.") from error
+
+
+def _where(homes: list[Path]) -> str:
+    files = " or ".join(str(each / "config.toml") for each in homes)
+    return f"(in {files}, or given with -c)"
 
 
 def client_table(keys: Mapping[str, Any]) -> Table:
@@ -180,7 +185,8 @@ def _parse(
     } - _BUILT_IN:
         if name not in providers:
             known = ", ".join(sorted({*_BUILT_IN, *providers}))
-            raise Mismatch(f"There is no model provider {name!r}. Known: {known}")
+            kind = NoSuchProvider if name == keys.model_provider else ConfigError
+            raise kind(f"There is no model provider {name!r}. Known: {known} {_where(homes)}.")
         in_use[name] = _checked(Provider, providers[name], f"model_providers.{name}", warnings)
     config = Config(
         **attrs.asdict(keys, recurse=False),
@@ -193,7 +199,7 @@ def _parse(
         hook_tables=tuple(hooks),
     )
     if wanted.startswith(OPENAI_AT) and config.recorded_provider != wanted:
-        raise ConfigError(f"The base URL leads to {config.recorded_provider!r}, not {wanted!r}.")
+        raise NoSuchProvider(f"The base URL leads to {config.recorded_provider!r}, not {wanted!r}.")
     return config
 
 

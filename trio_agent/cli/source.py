@@ -9,8 +9,9 @@ from pathlib import Path
 import attrs
 
 from .. import TurnStarted
+from ..models.staying import cannot_stay, has_moved, provider_name, provider_to_ask_for
 from ..store import home_folder
-from .config import LOCAL, OPENAI_AT, Config, ConfigError
+from .config import LOCAL, Config, ConfigError
 from .config_files import Table, keys_named, load_config
 
 
@@ -56,10 +57,7 @@ class ConfigSource:
     def going_on_from(
         self, turn: TurnStarted | None, warn: Callable[[str], None]
     ) -> "ConfigSource":
-        """A stored thread stays with its provider and server, unless the command line names one.
-
-        A stored address is only compared. Going back to it would send it whatever key is set now.
-        """
+        """A stored thread stays with its provider and server, unless the command line names one."""
         if turn is None or self.local:
             return self
         named = keys_named(self.overrides, self.flags, self.profile)
@@ -67,10 +65,10 @@ class ConfigSource:
         if "model_provider" in named or config.recorded_provider == turn.provider:
             return self
         if turn.provider is None:
-            warn(f"The thread has no stored provider, and now uses {config.recorded_provider!r}.")
+            warn(has_moved(None, config.recorded_provider))
             return self
-        name = "openai" if turn.provider.startswith(OPENAI_AT) else turn.provider
-        keys = {"model_provider": name if "openai_base_url" in named else turn.provider}
+        name, address_named = provider_name(turn.provider), "openai_base_url" in named
+        keys = {"model_provider": provider_to_ask_for(turn.provider, address_named=address_named)}
         if "model" not in named and config.model_provider != name:
             # A local model's stored name does not lead to its file.
             keys["model"] = "" if turn.provider == LOCAL else turn.model
@@ -79,12 +77,10 @@ class ConfigSource:
             now = source.load()[0].recorded_provider
         except ConfigError as error:
             again = "To stay there, give its --base-url again. " * (name == "openai")
-            raise ConfigError(
-                f"The thread last used the provider {turn.provider!r}. {again}To move it, give "
-                f"-c model_provider=NAME. {error.message}"
-            ) from error
-        if now != turn.provider and "openai_base_url" not in named:
-            warn(f"The thread last used the provider {turn.provider!r}, and now uses {now!r}.")
+            way_out = f"{again}To move it, give -c model_provider=NAME."
+            raise ConfigError(cannot_stay(turn.provider, way_out, error)) from error
+        if now != turn.provider and not address_named:
+            warn(has_moved(turn.provider, now))
         return source
 
     def trusting(self) -> "ConfigSource":

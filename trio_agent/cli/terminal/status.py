@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ... import Settings
-from ..config import OPENAI_AT
+from ...models.staying import provider_name
 from .blocks import Block, Span, counted, exact, heading
 
 LOW_PERCENT = 15
@@ -16,7 +16,7 @@ def home_relative(folder: str) -> str:
 
 
 def model_of(settings: Settings) -> str:
-    provider = None if f"{settings.provider}@".startswith(OPENAI_AT) else settings.provider
+    provider = None if provider_name(settings.provider or "") == "openai" else settings.provider
     name = "/".join(filter(None, (provider, settings.model)))
     return f"{name} {settings.reasoning_effort or ''}".strip()
 

@@ -3,6 +3,7 @@
 import attrs
 
 from ... import Settings
+from ...models.staying import provider_to_ask_for
 from ..rpc import Json, RpcError, optional
 from ..setup import Choices, ThreadSetup
 from ..thread import LoadedThread
@@ -32,8 +33,10 @@ def choices_in(call: Call, before: Choices) -> Choices:
     for name, key in _AS_KEYS.items():
         if (value := optional(params, name)) is not None:
             keys[key] = value
-    if "openai_base_url" in keys and str(before.config.get("model_provider")).startswith("openai@"):
-        keys.setdefault("model_provider", "openai")  # to name an address is to move there
+    if last := before.config.get("model_provider"):
+        wanted = provider_to_ask_for(last, address_named="openai_base_url" in keys)
+        if wanted != last:
+            keys.setdefault("model_provider", wanted)
     keys |= sandbox_keys(params)
     cwd, instructions = optional(params, "cwd"), optional(params, "baseInstructions")
     return Choices(

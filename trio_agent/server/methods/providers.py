@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ... import InvalidInput
+from ...models.staying import ProviderGone, cannot_stay, has_moved, provider_name
 from ..rpc import Json, RpcError, optional
 from ..thread import Outfit
 from .base import Call
@@ -15,8 +15,7 @@ def _named(call: Call) -> object:
 
 
 def names_no_other_provider(call: Call, last: str | None) -> bool:
-    """What follows an @ in `last` is its server's address."""
-    return _named(call) in (None, last, last and last.partition("@")[0])
+    return _named(call) in (None, last, last and provider_name(last))
 
 
 @contextmanager
@@ -24,17 +23,13 @@ def staying_with(call: Call, last: str | None) -> Iterator[None]:
     """Explains it, if the config can no longer give the thread its provider."""
     try:
         yield
-    except InvalidInput as error:
-        if _named(call) or not last or repr(last) not in str(error):
+    except ProviderGone as error:
+        if _named(call) or not last:
             raise
-        raise RpcError(
-            f"The thread last used the provider {last!r}. To move it, give a modelProvider. {error}"
-        ) from error
+        raise RpcError(cannot_stay(last, "To move it, give a modelProvider.", error)) from error
 
 
 def warn_if_moved(call: Call, last: str | None, outfit: Outfit) -> None:
-    """A plain "openai", or no name at all, cannot hold a thread to its server."""
     if last != (now := outfit.settings.provider) and not _named(call):
-        before = f"last used the provider {last!r}" if last else "has no stored provider"
-        message = f"The thread {before}, and now uses {now!r}."
+        message = has_moved(last, now)
         call.client.notify("warning", {"threadId": call.thread_id, "message": message})
