@@ -6,9 +6,10 @@ import pytest
 import trio
 from app_rig import Refused, connected_to, in_process, words
 
-from trio_agent import MemoryStore, open_session
+from trio_agent import FileStore, MemoryStore, open_session
 from trio_agent.cli.app_server import _Setups
 from trio_agent.server import app, open_app_server
+from trio_agent.store import jsonl
 from trio_agent.testing import FaultyStore, ScriptedModel, calls, says, serve, stalls
 
 READ_ONLY = {"type": "readOnly"}
@@ -215,3 +216,36 @@ async def test_paging_replays_a_thread_once_and_a_lookup_lists_nothing(method, c
         await peer.call("thread/unsubscribe", threadId=thread)
         assert (await peer.call("thread/read", threadId=thread))["thread"]["createdAt"] > 0
         assert "list" not in reads
+
+
+async def test_a_resume_decodes_the_file_once_and_shows_what_a_read_does(tmp_path, monkeypatch):
+    def feed(self, line, feed=jsonl.Decoder.feed):
+        decoded.append(line)
+        feed(self, line)
+
+    decoded, store = [], FileStore(tmp_path / "threads")
+    async with in_process(ScriptedModel(then="Done."), tmp_path, store=store) as peer:
+        thread = await peer.thread()
+        turns = [(await peer.run(thread))["id"] for _ in range(3)]
+        await peer.call("thread/unsubscribe", threadId=thread)
+        paged = await peer.call(
+            "thread/turns/list", threadId=thread, itemsView="full", sortDirection="asc"
+        )
+        monkeypatch.setattr(jsonl.Decoder, "feed", feed)
+        resumed = (await peer.call("thread/resume", threadId=thread))["thread"]
+        assert b"".join(decoded) == store.path(thread).read_bytes()
+        fork = (await peer.call("thread/fork", threadId=thread))["thread"]
+
+    assert [each["id"] for each in resumed["turns"]] == turns
+    assert resumed["turns"] == fork["turns"] == paged["data"]
+    assert fork["preview"] == resumed["preview"] != ""
+
+
+async def test_the_turns_of_a_thread_are_sent_beside_a_folder_that_is_not_utf_8(tmp_path):
+    (folder := tmp_path / "caf\udce9").mkdir()
+    async with in_process(ScriptedModel(then="Done."), folder) as peer:
+        thread = await peer.thread()
+        turns = [(await peer.run(thread))["id"] for _ in range(2)]
+        reply = await peer.call("thread/resume", threadId=thread)
+
+    assert [each["id"] for each in reply["thread"]["turns"]] == turns

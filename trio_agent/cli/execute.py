@@ -34,7 +34,7 @@ from .setup import limits_for
 from .source import ConfigSource
 from .telemetry import open_telemetry
 from .text_view import TextView
-from .threads import find_thread, latest_turn
+from .threads import find_thread
 
 EMPTYING_SECONDS = 1.0
 
@@ -112,7 +112,7 @@ async def _answer(console: Console, run: Run, start: Start) -> str | None:
     """None unless the turn completes."""
     console.coloured = run.coloured
     if (earlier_id := await _find_earlier(console, run)) is not None:
-        source = run.source.going_on_from(await latest_turn(FileStore(), earlier_id), console.warn)
+        source = run.source.going_on_from(await FileStore().latest_turn(earlier_id), console.warn)
         run = attrs.evolve(run, config=source.load()[0])
     options = _session_options(console, run)
     options["store"], options["resume"] = await _thread_for(run, earlier_id)

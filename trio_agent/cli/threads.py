@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from .. import FileStore, Record, ThreadInfo, ThreadNotFound, TurnStarted
+from .. import FileStore, ThreadInfo, ThreadNotFound
 from ..store.base import THREAD_ID
 
 PAGE = 200
@@ -38,18 +38,6 @@ async def find_thread(store: FileStore, wanted: str | None, folder: Path | None)
 
 def _is_stored(store: FileStore, thread_id: str) -> bool:
     return os.path.exists(store.path(thread_id))  # noqa: PTH110 - never raises
-
-
-async def latest_turn(store: FileStore, thread_id: str) -> TurnStarted | None:
-    latest = None
-
-    def take(record: Record) -> None:
-        nonlocal latest
-        if isinstance(record, TurnStarted):
-            latest = record
-
-    await store.replay(thread_id, take)
-    return latest
 
 
 def no_threads(folder: Path | None) -> ThreadNotFound:

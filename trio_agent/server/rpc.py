@@ -73,7 +73,11 @@ def _parse(data: bytes) -> Any:
 
 
 def _mended(value: object) -> bytes:
-    return well_formed(json.dumps(value, ensure_ascii=False)).encode()
+    return well_formed(json.dumps(value, ensure_ascii=False, default=_unpacked)).encode()
+
+
+def _unpacked(fragment: orjson.Fragment) -> object:
+    return orjson.loads(orjson.dumps(fragment))
 
 
 def leading_id(data: bytes, *, of_a_reply: bool = False) -> RequestId | None:

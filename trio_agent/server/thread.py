@@ -15,6 +15,7 @@ from .. import (
     Event,
     McpServerChanged,
     MemoryStore,
+    Record,
     Session,
     SessionClosed,
     Settings,
@@ -70,6 +71,8 @@ class LoadedThread:
         self.last_interrupt = 0
         """The arrival of the latest request that stopped a turn."""
         self.last_event_at = trio.current_time()
+        self.on_replay: Callable[[Record], None] | None = None
+        """Set for one opening, since it holds the whole thread."""
         self._tools = tools
         self._on_closed = on_closed
         self._closed = trio.Event()
@@ -164,7 +167,9 @@ class LoadedThread:
         }
         started = False
         try:
-            async with open_session(**outfit.models, **options) as session:
+            async with open_session(
+                **outfit.models, **options, on_replay=self._replayed
+            ) as session:
                 self.session, self.outfit, self._closed = session, outfit, trio.Event()
                 self.info = attrs.evolve(self.info, id=session.id)
                 self.feed = Feed(session.id, self.audience, self.window_of)
@@ -182,6 +187,10 @@ class LoadedThread:
             self._closed.set()
             if started and not self._reopening:
                 self._on_closed(self)
+
+    def _replayed(self, record: Record) -> None:
+        if self.on_replay is not None:
+            self.on_replay(record)
 
     async def _pass_on(self, events: Subscription[Event]) -> None:
         """Whatever is waiting is taken in one step, since a pass for each event costs more."""

@@ -9,7 +9,7 @@ from typing import Protocol
 import attrs
 import trio
 
-from .. import Settings, Store, ThreadCatalog, ThreadInfo, Tool
+from .. import FileStore, Settings, Store, ThreadCatalog, ThreadInfo, Tool, TurnStarted
 from ..store.catalog import ThreadEditor, ThreadFinder
 from .audience import Audience
 from .client import Client
@@ -88,16 +88,20 @@ class Threads:
         store: Store,
         info: ThreadInfo | None = None,
         tools: Sequence[Tool] = (),
+        stored: StoredThread | None = None,
     ) -> LoadedThread:
+        """`stored` is filled from the records that the session reads anyway."""
         if len(self._open) >= MAX_LOADED:
             raise RpcError(f"{MAX_LOADED:,} threads are loaded already. Unsubscribe from some.")
         thread = LoadedThread(store, Audience(self._request_ids), info, tools, self._forget)
         self._open.add(thread)
+        thread.on_replay = stored.take if stored else None
         try:
             await thread.open(self._nursery, outfit)
         except BaseException:
             self._open.discard(thread)
             raise
+        thread.on_replay = None
         self.loaded[thread.id] = thread
         return thread
 
@@ -107,8 +111,15 @@ class Threads:
     def new_store(self, ephemeral: bool) -> Library:
         return EphemeralStore() if ephemeral else self.store
 
-    async def read(self, thread_id: str, *, with_items: bool = False) -> StoredThread:
-        stored = StoredThread(thread_id, with_items=with_items)
+    async def latest_turn(self, thread_id: str) -> TurnStarted | None:
+        if isinstance(store := self.store_of(thread_id), FileStore):
+            return await store.latest_turn(thread_id)
+        return (await self.read(thread_id)).latest
+
+    async def read(
+        self, thread_id: str, view: str = "notLoaded", *, whole: bool = False
+    ) -> StoredThread:
+        stored = StoredThread(thread_id, view, whole=whole)
         await self.store_of(thread_id).replay(thread_id, stored.take)
         return stored
 

@@ -16,6 +16,7 @@ from ..models import Model, Prompt, settle_provider
 from ..models.realtime import Realtime
 from ..protocol.events import Event, ShutdownComplete, WarningCode, WarningEvent, merge_deltas
 from ..protocol.facts import ModelFacts, facts_of
+from ..protocol.records import Record
 from ..protocol.requests import Answerer, Approver
 from ..protocol.settings import Constraints, Limits, Settings
 from ..store import Store, StoreWriter, ThreadLog
@@ -67,6 +68,7 @@ class Host:
     children: Children
     store: Store
     resume: str | None
+    on_replay: Callable[[Record], None] | None
     extensions: tuple[Extension, ...]
     approver: Approver | None
     answerer: Answerer | None
@@ -175,8 +177,9 @@ class Host:
 
     async def _open_thread(self) -> tuple[str, ThreadLog, History]:
         chars = self.limits.tool_output_chars
+        also, self.on_replay = self.on_replay, None  # so that no sub-agent inherits it
         if self.resume is not None:
-            return self.resume, *await resume_thread(self.store, self.resume, chars)
+            return self.resume, *await resume_thread(self.store, self.resume, chars, also)
         thread_id = self.agent.thread_id or str(uuid.uuid4())
         return thread_id, await self.store.create(thread_id), History(output_chars=chars)
 

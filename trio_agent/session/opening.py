@@ -1,6 +1,6 @@
 """Opening a session."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -15,6 +15,7 @@ from ..models.realtime import Realtime
 from ..protocol.agents import SubAgents
 from ..protocol.errors import StoreError
 from ..protocol.facts import ModelFacts
+from ..protocol.records import Record
 from ..protocol.requests import Answerer, Approver
 from ..protocol.settings import Constraints, Limits, Settings
 from ..store import FileStore, Store
@@ -38,6 +39,7 @@ async def open_session(
     instructions: str | None = None,
     store: Store | None = None,
     resume: str | None = None,
+    on_replay: Callable[[Record], None] | None = None,
     workspace: Workspace | None = None,
     context: ContextOptions | None = _THE_PROJECTS_OWN,
     mcp_servers: Iterable[McpServer] = (),
@@ -54,6 +56,8 @@ async def open_session(
     spawner: Spawner | None = None,
 ) -> AsyncIterator[Session]:
     """Open a new thread, or the stored one whose id is `resume`.
+
+    `on_replay` is given each stored record of that thread as it is read.
 
     `store` defaults to `FileStore()`. With a `workspace`, the model gets the coding tools, and
     the AGENTS.md and skills that `context` leads to. `approver` decides what needs approval, and
@@ -92,6 +96,7 @@ async def open_session(
         children=Children(partial(open_session, model, model_facts=model_facts), equipment, limits),
         store=FileStore() if store is None else store,
         resume=resume,
+        on_replay=on_replay,
         extensions=tuple(extensions),
         approver=approver,
         answerer=answerer,

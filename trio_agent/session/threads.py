@@ -1,7 +1,7 @@
 """Stored threads, read and copied."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
 
 from ..history import History, Replay
@@ -26,10 +26,16 @@ async def rebuild(
 
 
 async def resume_thread(
-    store: Store, thread_id: str, output_chars: int
+    store: Store, thread_id: str, output_chars: int, also: Callable[[Record], None] | None
 ) -> tuple[ThreadLog, History]:
     replay = Replay(output_chars=output_chars)
-    log = await store.resume(thread_id, replay.take)
+
+    def take(record: Record) -> None:
+        replay.take(record)
+        if also is not None:
+            also(record)
+
+    log = await store.resume(thread_id, take)
     if not replay.stale:
         return log, replay.history
     try:
@@ -60,7 +66,7 @@ async def fork_thread(
             raise InvalidInput(f"Thread {thread_id} has no turn {before_turn}.")
         del records[starts[before_turn] :]
     # Two threads cannot share a sub-agent, and the copy is nobody's sub-agent.
-    records = [each for each in records if not isinstance(each, AgentSpawned | AgentJoined)]
+    records = [each for each in records if type(each) not in (AgentSpawned, AgentJoined)]
     target = store if into is None else into
     async with aclosing(await target.create(copy_id := str(uuid.uuid4()))) as log:
         await log.append(records)

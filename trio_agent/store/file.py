@@ -13,6 +13,7 @@ import trio
 from nurseries import QuickCalls
 
 from ..protocol.errors import StoreError, ThreadNotFound
+from ..protocol.events import TurnStarted
 from ..protocol.records import Record
 from . import jsonl
 from .base import ThreadLog, busy_error, check_thread_id, read_all
@@ -20,6 +21,7 @@ from .catalog import ThreadInfo, archived_error, clean_name, page
 from .file_log import FileLog, in_thread, locked, make_private_folder
 from .listing import SUFFIX, describe, list_folder
 from .names import write_name
+from .tail import latest_turn_in
 
 BYTES_PER_SLICE = 64 * 2**10
 LINES_PER_PASS = 25
@@ -117,6 +119,14 @@ class FileStore:
         def look() -> ThreadInfo:
             with self._open_wherever(thread_id) as file:
                 return describe(Path(file.name), self._names, os.fstat(file.fileno()).st_mtime)
+
+        with self._translating(thread_id):
+            return await in_thread(look)
+
+    async def latest_turn(self, thread_id: str) -> TurnStarted | None:
+        def look() -> TurnStarted | None:
+            with self._open_wherever(thread_id) as file:
+                return latest_turn_in(file)
 
         with self._translating(thread_id):
             return await in_thread(look)

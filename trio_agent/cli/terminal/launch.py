@@ -19,7 +19,7 @@ from ..models import open_model, with_spare_providers
 from ..sessions import session_options
 from ..source import ConfigSource
 from ..telemetry import open_telemetry
-from ..threads import find_thread, latest_turn, no_threads, recent_threads
+from ..threads import find_thread, no_threads, recent_threads
 from .blocks import Block, exact, heading, line, warning
 from .chat import Chat
 from .dialogs import Choice, Dialog
@@ -55,7 +55,7 @@ async def interact(console: Console, *, launch: Launch) -> int:
         return 0
     moves: list[str] = []
     if thread_id is not None:
-        source = source.going_on_from(await latest_turn(store, thread_id), moves.append)
+        source = source.going_on_from(await store.latest_turn(thread_id), moves.append)
     config, warnings = source.load()
     options = session_options(config, source.folder, warnings.append, attended=True)
     source.check(warnings)

@@ -43,27 +43,33 @@ async def start(call: Call) -> Json:
 @TABLE.method("thread/resume", *THREAD_CHOICES, "threadId", "excludeTurns")
 async def resume(call: Call) -> Json:
     with call.threads.watching(call.thread_id) as live:
-        stored = await call.threads.read(call.thread_id, with_items=_wants_turns(call))
-        return _joined(call, await _resumed(call, stored), stored, live)
+        return _joined(call, *await _resumed(call), live)
 
 
 def _wants_turns(call: Call) -> bool:
     return not optional(call.params, "excludeTurns", bool)
 
 
-async def _resumed(call: Call, stored: StoredThread) -> LoadedThread:
-    threads = call.threads
-    if (thread := threads.loaded.get(call.thread_id)) is not None and not thread.is_open:
-        await thread.close()  # it was just being unloaded
-    if (thread := threads.loaded.get(call.thread_id)) is not None:
-        changes = await apply_choices(call, thread)
-        thread.session.submit_now(ThreadSettings(changes))
-    else:
-        info = await threads.info_of(call.thread_id)
-        thread = await threads.load(await _outfit_after(call, stored), threads.store, info)
-        status = {"threadId": thread.id, "status": thread.feed.own.status}
-        call.client.notify("thread/status/changed", status)
-    return thread
+def _view(call: Call) -> str:
+    return "full" if _wants_turns(call) else "notLoaded"
+
+
+async def _resumed(call: Call) -> tuple[LoadedThread, StoredThread]:
+    threads, thread_id = call.threads, call.thread_id
+    if (thread := threads.loaded.get(thread_id)) is not None:
+        stored = await threads.read(thread_id, _view(call), whole=True)
+        if not thread.is_open:
+            await thread.close()  # it was just being unloaded
+        if thread_id in threads.loaded:
+            changes = await apply_choices(call, thread)
+            thread.session.submit_now(ThreadSettings(changes))
+            return thread, stored
+    stored = StoredThread(thread_id, _view(call), whole=True)
+    info = await threads.info_of(thread_id)
+    thread = await threads.load(await _outfit_after(call), threads.store, info, stored=stored)
+    status = {"threadId": thread.id, "status": thread.feed.own.status}
+    call.client.notify("thread/status/changed", status)
+    return thread, stored
 
 
 @TABLE.method(
@@ -74,44 +80,43 @@ async def _resumed(call: Call, stored: StoredThread) -> LoadedThread:
 )
 async def fork(call: Call) -> Json:
     threads, source_id = call.threads, call.thread_id
-    source = await threads.read(source_id)
-    before_turn = _first_turn_left_out(call, source)
-    outfit = await _outfit_after(call, source)
+    before_turn = await _first_turn_left_out(call)
+    outfit = await _outfit_after(call)
     store = threads.new_store(bool(optional(call.params, "ephemeral", bool)))
-    with_items = _wants_turns(call)
+    view = _view(call)
     copy_id = await fork_thread(
         threads.store_of(source_id), source_id, before_turn=before_turn, into=store
     )
+    stored = StoredThread(copy_id, view, whole=True)
     try:
-        await store.replay(copy_id, (stored := StoredThread(copy_id, with_items=with_items)).take)
-        info = ThreadInfo(copy_id, time.time(), time.time(), stored.preview, None)
-        thread = await threads.load(outfit, store, info)
+        info = ThreadInfo(copy_id, time.time(), time.time(), "", None)
+        thread = await threads.load(outfit, store, info, stored=stored)
     except Exception:
         with suppress(StoreError):
             await store.delete(copy_id)  # noqa: ASYNC120 - then the server is closing
         raise
-    thread.forked_from = source_id
+    thread.forked_from, thread.info = source_id, attrs.evolve(thread.info, preview=stored.preview)
     reply = _joined(call, thread, stored)
     call.after_the_reply(call.announce, "thread/started", {"thread": thread.as_json()})
     return reply
 
 
-def _first_turn_left_out(call: Call, source: StoredThread) -> str | None:
+async def _first_turn_left_out(call: Call) -> str | None:
     before: str | None = optional(call.params, "beforeTurnId")
     if (last := optional(call.params, "lastTurnId")) is None:
         return before
-    turns = [*source.turns, None]
+    turns = [*(await call.threads.read(call.thread_id)).turns, None]
     if before is not None or last not in turns:
         raise RpcError("lastTurnId must be a turn of the thread, and come without beforeTurnId.")
     return turns[turns.index(last) + 1]
 
 
-async def _outfit_after(call: Call, stored: StoredThread) -> Outfit:
+async def _outfit_after(call: Call) -> Outfit:
     """Of a thread's settings, only its folder, its provider and its model are stored."""
     before = Choices(cwd=call.threads.cwd)
-    if (loaded := call.threads.loaded.get(stored.id)) is not None:
+    if (loaded := call.threads.loaded.get(call.thread_id)) is not None:
         before, last = loaded.outfit.choices, loaded.session.settings
-    elif (turn := stored.latest) is not None:
+    elif (turn := await call.threads.latest_turn(call.thread_id)) is not None:
         config = {"model_provider": turn.provider} if turn.provider else {}
         before = Choices(cwd=Path(turn.cwd or before.cwd), config=config)
         last = Settings(provider=turn.provider, model=turn.model)

@@ -31,15 +31,15 @@ def _shown(call: Call, info: ThreadInfo, provider: str) -> Json:
     return thread_of(info, str(threads.cwd), provider)
 
 
-async def _turns(call: Call, view: str = "full") -> list[Json]:
+async def _turns(call: Call, view: str = "full", *, whole: bool = False) -> list[Json]:
     with call.threads.watching(call.thread_id) as live:
-        stored = await call.threads.read(call.thread_id, with_items=view != "notLoaded")
-        return stored.as_json(live, view)
+        stored = await call.threads.read(call.thread_id, view, whole=whole)
+        return stored.as_json(live)
 
 
 @TABLE.method("thread/read", "threadId", "includeTurns", in_order=False)
 async def read(call: Call) -> Json:
-    turns = await _turns(call) if optional(call.params, "includeTurns", bool) else []
+    turns = await _turns(call, whole=True) if optional(call.params, "includeTurns", bool) else []
     return {"thread": await describe(call) | {"turns": turns}}
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import attrs
+import orjson
 
 from ... import (
     AgentMessage,
@@ -21,7 +23,7 @@ from ... import (
 from ...protocol.citations import split_citations
 from ...protocol.records import TokensUsed
 from ...tools.arguments import patch_in
-from ..rpc import Json
+from ..rpc import Json, encode
 from . import items
 from .calls import call_completed, call_started
 from .changes import as_written, change_item
@@ -36,12 +38,20 @@ class StoredTurn:
 
 
 class StoredThread:
-    """Takes the records one by one. Compacted turns stay, and rolled-back ones go."""
+    """Takes the records one by one. Compacted turns stay, and rolled-back ones go.
 
-    def __init__(self, thread_id: str, *, with_items: bool) -> None:
-        """With items, its memory follows the size of the whole thread."""
+    Each turn is made ready as the next begins, so that this work too is done in the store's slices.
+    """
+
+    def __init__(self, thread_id: str, view: str, *, whole: bool) -> None:
+        """With items in `view`, its memory follows the size of the whole thread.
+
+        Turns that go `whole` into one reply are kept encoded.
+        """
         self.id = thread_id
-        self._with_items = with_items
+        self._view = view
+        self._whole = whole
+        self._ready: dict[str, Json | orjson.Fragment] = {}
         self.turns: dict[str, StoredTurn] = {}
         self.preview = ""
         self.last_usage: tuple[str, Usage] | None = None
@@ -54,6 +64,9 @@ class StoredThread:
 
     def take(self, record: Record) -> None:
         if isinstance(record, TurnStarted):
+            if self._turn is not None:
+                self._make_ready(self._turn)
+            self._ready.pop(record.turn_id, None)
             self._turn = self.turns[record.turn_id] = StoredTurn(record)
         if (turn := self._turn) is None:
             return
@@ -68,26 +81,34 @@ class StoredThread:
             case _:
                 if isinstance(record, UserMessage):
                     self.preview = self.preview or record.text
-                if self._with_items:
+                if self._view != "notLoaded":
                     self._take_item(turn, record)
 
-    def as_json(self, live: Sequence[StoredTurn] = (), view: str = "full") -> list[Json]:
-        """The store may lag behind the `live` turns. Any other with no ending met a crash."""
-        shown, newer = [], {turn.start.turn_id: turn for turn in live}
-        for turn in (self.turns | newer).values():
-            if turn.start.kind in items.HIDDEN_TURNS:
-                continue
-            turn_id, ending = turn.start.turn_id, turn.ending
-            if ending is None and turn_id not in newer:
-                ending = TurnAborted(turn_id=turn_id, reason="interrupted")
-            its_items = [
-                call_completed(item, None)
-                if ending and item.get("status") == "inProgress"
-                else item
-                for item in turn.items.values()
-            ]
-            shown.append(items.turn_of(turn_id, ending, _in_view(its_items, view), view))
-        return shown
+    def as_json(self, live: Sequence[StoredTurn] = ()) -> list[Any]:
+        """The store may lag behind the `live` turns."""
+        newer = {turn.start.turn_id: turn for turn in live}
+        ready = self._ready | {key: self._shown(turn, live=True) for key, turn in newer.items()}
+        return [
+            ready.get(turn_id) or self._shown(turn)
+            for turn_id, turn in (self.turns | newer).items()
+            if turn.start.kind not in items.HIDDEN_TURNS
+        ]
+
+    def _make_ready(self, turn: StoredTurn) -> None:
+        shown = self._shown(turn)
+        self._ready[turn.start.turn_id] = orjson.Fragment(encode(shown)) if self._whole else shown
+        turn.items.clear()
+
+    def _shown(self, turn: StoredTurn, *, live: bool = False) -> Json:
+        """One that has no ending and is not live met a crash."""
+        turn_id, ending = turn.start.turn_id, turn.ending
+        if ending is None and not live:
+            ending = TurnAborted(turn_id=turn_id, reason="interrupted")
+        its_items = [
+            call_completed(item, None) if ending and item.get("status") == "inProgress" else item
+            for item in turn.items.values()
+        ]
+        return items.turn_of(turn_id, ending, _in_view(its_items, self._view), self._view)
 
     def _take_item(self, turn: StoredTurn, record: Record) -> None:
         turn_id, cwd = turn.start.turn_id, turn.start.cwd or "/"
