@@ -67,8 +67,12 @@ def last_words(call):
     os._exit(0)
 
 
-def flood(call, size):
-    say(call, "x" * size)
+def flood(call, size, of="x"):
+    say(call, of * size)
+
+
+def swarm(call, count):
+    send(id=call["id"], result={"content": [], "structuredContent": {"all": [[]] * count}})
 
 
 def daemon(call):
@@ -107,6 +111,7 @@ ACTIONS = [
     crash,
     last_words,
     flood,
+    swarm,
     daemon,
     progress,
     grow,

@@ -15,7 +15,7 @@ from typing import Annotated
 import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
-from mcp_types import Tool
+from mcp_types import CallToolResult, Tool
 from pydantic import BaseModel
 from starlette.responses import Response
 
@@ -39,8 +39,12 @@ def build(path):
     server = (WithBadHeader if path == "/bad" else MCPServer)("sdk", log_level="CRITICAL")
 
     @server.tool()
-    def flood(size: int) -> str:
-        return "x" * size
+    def flood(size: int, of: str = "x") -> str:
+        return of * size
+
+    @server.tool()
+    def swarm(count: int) -> CallToolResult:
+        return CallToolResult(content=[], structured_content={"result": [[]] * count})
 
     @server.tool()
     def greet(person: Annotated[Person, Resolve(who)]) -> str:

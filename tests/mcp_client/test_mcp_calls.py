@@ -177,6 +177,15 @@ async def test_an_oversized_message_costs_one_call(fake, monkeypatch):
         assert (await rig.call("flood", size=199_000)).text == "x" * 199_000
 
 
+async def test_a_message_of_very_many_values_costs_one_call_and_a_long_text_passes(fake):
+    async with open_rig(fake.server()) as rig:
+        refused = await rig.call("swarm", count=170_000)
+        passed = await rig.call("flood", size=1_000_000, of="[1,2,3,4],")
+
+    assert (refused.status, passed.status) == ("failed", "completed")
+    assert "a message that has over 500,000 strings, brackets and commas" in refused.text
+
+
 async def test_calls_overlap_on_a_parallel_server(fake):
     async with open_rig(fake.server(parallel=True)) as rig:
         turn = await rig.start(calling("hold") + calling("hold"))

@@ -12,6 +12,7 @@ from mcp_rig import HERE, calling, open_hub, open_rig
 
 from nurseries.chaos import no_leaks
 from trio_agent.mcp import McpServer, McpUnavailable, limits
+from trio_agent.protocol import bulk
 from trio_agent.protocol.requests import Elicited
 
 # The SDK stops reading an event stream at the reply, and leaves its generators to the collector.
@@ -102,6 +103,17 @@ async def test_an_oversized_reply_costs_one_call(base_url, path, monkeypatch):
     async with open_rig(McpServer("web", url=f"{base_url}/{path}", headers=KEY)) as rig:
         assert (await rig.call("mcp__web__flood", size=100_000)).status == "failed"
         assert (await rig.call("mcp__web__flood", size=2)).text == "xx"
+
+
+@pytest.mark.parametrize("path", ["json", "legacy"])
+async def test_a_reply_of_very_many_values_costs_one_call(base_url, path, monkeypatch):
+    monkeypatch.setattr(bulk, "MAX_TOKENS", 30_000)
+    async with open_rig(McpServer("web", url=f"{base_url}/{path}", headers=KEY)) as rig:
+        refused = await rig.call("mcp__web__swarm", count=30_000)
+        passed = await rig.call("mcp__web__flood", size=30_000, of="[],")
+
+    assert (refused.status, passed.status) == ("failed", "completed")
+    assert "a message that has over 30,000 strings, brackets and commas" in refused.text
 
 
 async def test_closing_does_not_wait_for_the_sdk_to_give_up_on_a_hung_server(base_url, caplog):

@@ -1,41 +1,70 @@
 """The SDK's streamable HTTP transport, with bounds on a reply's size and on closing."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 import httpx2
 import trio
 from mcp.client.streamable_http import streamable_http_client
 
+from ...models.sse import SseDecoder
 from .. import limits
 from ..diagnosis import Diagnosis, oversized
 from ..server import McpServer
+from .bulk import bulk_fault
 
 _default_tls = functools.cache(httpx2.create_ssl_context)
 
 
-class _BoundedBody(httpx2.AsyncByteStream):
+class _Checked(httpx2.AsyncByteStream, ABC):
     def __init__(self, body: httpx2.AsyncByteStream) -> None:
         self._body = body
         self._chunks = aiter(body)
-        self._size = 0
 
-    def __aiter__(self) -> "_BoundedBody":
+    def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> bytes:
-        chunk = await anext(self._chunks)
-        self._size += len(chunk)
-        if self._size > limits.MESSAGE_BYTES:
-            raise httpx2.ReadError(oversized())
-        return chunk
+    @abstractmethod
+    async def __anext__(self) -> bytes: ...
 
     async def aclose(self) -> None:
         if close_chunks := getattr(self._chunks, "aclose", None):
             await close_chunks()
         await self._body.aclose()
+
+
+class _OneMessage(_Checked):
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        super().__init__(body)
+        self._message = bytearray()
+
+    async def __anext__(self) -> bytes:
+        if (chunk := await anext(self._chunks, None)) is None:
+            if fault := await bulk_fault(bytes(self._message)):
+                raise httpx2.ReadError(fault)
+            raise StopAsyncIteration
+        self._message += chunk
+        if len(self._message) > limits.MESSAGE_BYTES:
+            raise httpx2.ReadError(oversized())
+        return chunk
+
+
+class _Events(_Checked):
+    """The SDK bounds an event's size. After any error but `SSEError`, it would ask for it again."""
+
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        super().__init__(body)
+        self._decoder = SseDecoder()
+
+    async def __anext__(self) -> bytes:
+        chunk = await anext(self._chunks)
+        for message in self._decoder.feed(chunk):
+            if fault := await bulk_fault(message):
+                raise httpx2.SSEError(fault)
+        return chunk
 
 
 class _Client(httpx2.AsyncClient):
@@ -54,8 +83,8 @@ class _Client(httpx2.AsyncClient):
             status = f"HTTP {response.status_code} {response.reason_phrase}"
             self._diagnosis.http_error = status if response.is_error else ""
         is_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-        if not is_events and isinstance(response.stream, httpx2.AsyncByteStream):
-            response.stream = _BoundedBody(response.stream)
+        if isinstance(response.stream, httpx2.AsyncByteStream):
+            response.stream = (_Events if is_events else _OneMessage)(response.stream)
         return response
 
     async def _end_session(

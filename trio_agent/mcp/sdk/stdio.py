@@ -17,6 +17,7 @@ from ...protocol.text import well_formed
 from .. import limits
 from ..diagnosis import Diagnosis, oversized
 from ..server import McpServer
+from .bulk import bulk_fault
 
 _Incoming = SessionMessage | Exception
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -75,6 +76,8 @@ async def _deliver_messages(
             if len(line) > limits.MESSAGE_BYTES:
                 return oversized()
             if piece.endswith(b"\n"):
+                if fault := await bulk_fault(bytes(line)):
+                    return fault
                 if message := _parse(line):
                     await deliver.send(message)
                 else:  # many servers print a banner
