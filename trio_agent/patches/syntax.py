@@ -2,11 +2,10 @@
 
 import re
 from collections import deque
-from itertools import takewhile
 
 import attrs
 
-from nurseries import giving_way
+from nurseries.courtesy import STRIDE, give_way, giving_way
 
 from ..protocol.text import shorten, well_formed
 from ..safety.permissions import MAX_PATH_CHARS
@@ -166,8 +165,11 @@ class _Parser:
 
     def _body(self, signs: str) -> list[str]:
         """Take the lines led by one of `signs`. An empty line among them has lost its sign."""
-        count = sum(1 for _ in takewhile(lambda line: line[:1] in signs, giving_way(self._rest)))
-        lines = [self._rest.popleft() for _ in giving_way(range(count))]
+        lines = []
+        while self._rest and self._rest[0][:1] in signs:
+            lines.append(self._rest.popleft())
+            if not len(lines) % STRIDE:
+                give_way()
         while lines and not lines[-1]:
             lines.pop()
         return [line or signs[0] for line in lines]

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from io import BytesIO
-from itertools import chain
 
 from nurseries.courtesy import STRIDE, give_way, giving_way
 
@@ -14,15 +13,20 @@ _Gap = tuple[int, int, int, int]
 
 
 def unified_hunks(before: bytes, after: bytes) -> bytes:
-    old, new = BytesIO(before).readlines(), BytesIO(after).readlines()
+    old, new = _lines(before), _lines(after)
     groups: list[list[_Gap]] = []
     for gap in _gaps(old, new):
         if not groups or gap[0] - groups[-1][-1][1] > 2 * _CONTEXT:
             groups.append([])
         groups[-1].append(gap)
-    lines = giving_way(chain.from_iterable(_hunk(old, new, group) for group in groups))
-    unended = b"\n\\ No newline at end of file\n"
-    return b"".join([line if line.endswith(b"\n") else line + unended for line in lines])
+    return b"".join(_hunk(old, new, group) for group in giving_way(groups))
+
+
+def _lines(data: bytes) -> list[bytes]:
+    lines = BytesIO(data).readlines()
+    if lines and not lines[-1].endswith(b"\n"):
+        lines[-1] += b"\n\\ No newline at end of file\n"
+    return lines
 
 
 def _gaps(old: list[bytes], new: list[bytes]) -> Iterator[_Gap]:
@@ -47,6 +51,8 @@ def _rejoin(
     old: list[bytes], new: list[bytes], i: int, j: int, occurrences: Counter[bytes]
 ) -> tuple[int, int]:
     """The nearest line that both sides have. One that repeats, like a brace, proves nothing."""
+    if i == len(old) or j == len(new):
+        return len(old), len(new)
     seen_old: dict[bytes, int] = {}
     seen_new: dict[bytes, int] = {}
     for _ in giving_way(range(max(len(old) - i, len(new) - j))):
@@ -64,18 +70,24 @@ def _rejoin(
     return i, j
 
 
-def _hunk(old: list[bytes], new: list[bytes], gaps: list[_Gap]) -> list[bytes]:
+def _hunk(old: list[bytes], new: list[bytes], gaps: list[_Gap]) -> bytes:
     first, last = gaps[0], gaps[-1]
     lead, trail = min(_CONTEXT, first[0]), min(_CONTEXT, len(old) - last[1])
     ranges = _range(first[0] - lead, last[1] + trail), _range(first[2] - lead, last[3] + trail)
-    lines = [b"@@ -%b +%b @@\n" % ranges]
+    runs = [b"@@ -%b +%b @@\n" % ranges]
     done = first[0] - lead
-    for old_start, old_stop, new_start, new_stop in gaps:
-        lines += [b" " + line for line in old[done:old_start]]
-        lines += [b"-" + line for line in giving_way(old[old_start:old_stop])]
-        lines += [b"+" + line for line in giving_way(new[new_start:new_stop])]
+    for old_start, old_stop, new_start, new_stop in giving_way(gaps):
+        runs += [
+            _signed(b" ", old[done:old_start]),
+            _signed(b"-", old[old_start:old_stop]),
+            _signed(b"+", new[new_start:new_stop]),
+        ]
         done = old_stop
-    return lines + [b" " + line for line in old[done : done + trail]]
+    return b"".join((*runs, _signed(b" ", old[done : done + trail])))
+
+
+def _signed(sign: bytes, lines: list[bytes]) -> bytes:
+    return sign.join((b"", *lines))
 
 
 def _range(start: int, stop: int) -> bytes:
