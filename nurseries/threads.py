@@ -28,8 +28,7 @@ class _Call(Generic[T]):
     def wake_the_caller(self) -> None:
         if self._waiter is not None:
             loop, done = self._waiter
-            with suppress(trio.RunFinishedError):
-                loop.run_sync_soon(done.set)
+            _tell(loop, done.set)
 
     async def wait(self) -> T:
         if self.result is None:
@@ -81,17 +80,29 @@ class QuickCalls:
         return batch
 
     def _send_off(self, batch: list[_Call[Any]]) -> None:
-        done, started = threading.Lock(), monotonic()
+        done, loop = threading.Lock(), trio.lowlevel.current_trio_token()
+        started, attended = 0.0, self._quick
 
         def work() -> None:
-            nonlocal started
+            nonlocal started, attended
             for call in batch:
+                if not attended and call is not batch[0]:
+                    attended = True  # a busy loop would leave this thread one call in 5 ms
+                    _tell(loop, stand_still)
                 started = monotonic()
                 call.make()
                 self._quick = monotonic() - started < self._patience
                 call.wake_the_caller()
 
-        patient = self._quick
+        def stand_still() -> None:
+            nonlocal started, attended
+            started = monotonic()
+            while not done.acquire(timeout=max(0, started + self._patience - monotonic())):
+                if monotonic() >= started + self._patience:  # or it has gone on to a further call
+                    self._quick = attended = False
+                    return
+
+        patient = attended
         done.acquire()
         try:
             trio.lowlevel.start_thread_soon(work, lambda _: done.release())  # a name costs as much
@@ -99,6 +110,10 @@ class QuickCalls:
             for call in batch:
                 call.result = outcome.Error(error)
             return
-        while patient and not done.acquire(timeout=max(0, started + self._patience - monotonic())):
-            if monotonic() >= started + self._patience:  # or it has gone on to a further call
-                self._quick = patient = False
+        if patient:
+            stand_still()
+
+
+def _tell(loop: trio.lowlevel.TrioToken, callback: Callable[[], None]) -> None:
+    with suppress(trio.RunFinishedError):
+        loop.run_sync_soon(callback)

@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 import trio
@@ -83,3 +84,25 @@ async def test_each_call_of_a_crowd_fails_if_no_thread_can_start(monkeypatch):
         async with trio.open_nursery() as nursery:
             for _ in range(20):
                 nursery.start_soon(call)
+
+
+async def test_after_one_slow_call_the_loop_stands_still_for_the_rest_of_a_crowd(monkeypatch):
+    monkeypatch.setattr("nurseries.threads.CROWDED_SECONDS", 60)
+    calls, disk, passes, passes_seen = QuickCalls(patience=0.3), threading.Event(), 0, []
+
+    def write():
+        if len(passes_seen) == 2:
+            disk.wait()
+        time.sleep(0.002)
+        passes_seen.append(passes)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(50):
+            nursery.start_soon(calls.run, write)
+        await trio.testing.wait_all_tasks_blocked()
+        disk.set()
+        while nursery.child_tasks:
+            passes += 1
+            await trio.lowlevel.checkpoint()
+
+    assert passes_seen[-2] == passes_seen[-1] > 0
