@@ -109,9 +109,18 @@ class Socket:
 
     async def receive(self) -> bytes:
         """The next message, however long that takes. Cancelling it loses none."""
-        with self._using() as peer:
-            message = await peer.get_message()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if (message := self._waiting_message()) is None:
+            with self._using() as peer:
+                message = await peer.get_message()
         return message if isinstance(message, bytes) else message.encode()
+
+    def _waiting_message(self) -> bytes | str | None:
+        """`get_message` would take a pass of the scheduler for each."""
+        try:
+            return self._peer and self._peer._recv_channel.receive_nowait()
+        except (trio.WouldBlock, trio.EndOfChannel, trio.ClosedResourceError):
+            return None
 
     @contextmanager
     def _using(self) -> Iterator[trio_websocket.WebSocketConnection]:
@@ -168,6 +177,8 @@ class Socket:
             max_message_size=MAX_EVENT_BYTES,
             receive_buffer_size=RECEIVE_BYTES,
         )
+        queue: Any = _Queue(self._peer._send_channel)
+        self._peer._send_channel = queue
         self.headers = _as_text(self._peer.handshake_headers)
 
     def _why_refused(self, error: Exception) -> ModelError:
@@ -175,6 +186,20 @@ class Socket:
             return self._endpoint.cannot_connect(error)
         refusal = classify_http(error.status_code, _as_text(error.headers), error.body or b"")
         return SocketUnavailable(explain(refusal)) if isinstance(refusal, BadRequest) else refusal
+
+
+class _Queue:
+    """Takes what trio-websocket has read, and lets other tasks run only when it is full."""
+
+    def __init__(self, channel: trio.MemorySendChannel[bytes | str]) -> None:
+        self._channel = channel
+        self.aclose = channel.aclose
+
+    async def send(self, message: bytes | str) -> None:
+        try:
+            self._channel.send_nowait(message)
+        except trio.WouldBlock:
+            await self._channel.send(message)
 
 
 class _Line(trio.abc.Stream):
