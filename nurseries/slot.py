@@ -1,7 +1,6 @@
 """Run one job at a time, and end each on time even if its code will not stop."""
 
 import logging
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import ParamSpec
@@ -129,7 +128,7 @@ class TaskSlot:
     def __init__(self, nursery: trio.Nursery, *, grace: float = 0.1) -> None:
         self._nursery = nursery
         self._grace = grace
-        self._jobs: deque[Job] = deque()
+        self._jobs: list[Job] = []
 
     @property
     def latest(self) -> Job | None:

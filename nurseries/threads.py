@@ -1,7 +1,6 @@
 """Blocking calls that are nearly always quick, and must not hold up the loop if they stall."""
 
 import threading
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -52,7 +51,7 @@ class QuickCalls:
         self._patience = patience
         self._quick = True
         self._crowded_until = 0.0
-        self._gathered: deque[_Call[Any]] = deque()
+        self._gathered: list[_Call[Any]] = []
 
     def __reduce__(self) -> tuple[type[Self], tuple[float]]:
         return type(self), (self._patience,)
@@ -76,7 +75,7 @@ class QuickCalls:
         batch = []
         with suppress(IndexError):  # another thread's trio run may take some too
             while self._gathered:
-                batch.append(self._gathered.popleft())
+                batch.append(self._gathered.pop(0))
         return batch
 
     def _send_off(self, batch: list[_Call[Any]]) -> None:

@@ -23,6 +23,7 @@ DRAIN_SECONDS = 0.05
 UPLOAD_CHUNK_BYTES = 256 * 2**10
 
 _COMPRESSIONS = ("br", "deflate", "gzip", "zstd")
+_SENT = httpx.ByteStream(b"")
 
 
 class Reader(Protocol):
@@ -86,6 +87,7 @@ class HttpLink:
         """Feed the response to `reader`. Raises a `ModelError`, or what `reader` raised."""
         endpoint, progress = self._endpoint, Progress(self._endpoint)
         request = self._request(_Upload(body, progress), headers, subpath)
+        del body  # a copy of the whole history, which need not outlast its upload
         try:
             with progress.scope:
                 # If the server closed an idle connection just as it was taken up, go again at once.
@@ -131,6 +133,7 @@ class HttpLink:
                 if may_be_stale and transport.reused:
                     return False
                 raise
+            request.stream = _SENT
             progress.heard(0, advancing=False)
             if not response.is_success:
                 raise await _refusal(response)

@@ -1,7 +1,6 @@
 """The Guardian: a model that decides approvals. This is what it is told, and how it is read."""
 
 import json
-from collections import deque
 from collections.abc import Sequence
 
 from ..protocol.codec import converter
@@ -103,9 +102,9 @@ class Breaker:
     """Counts one turn's denials, so that an agent cannot keep trying until one slips through."""
 
     def __init__(self) -> None:
-        self._denials: deque[bool] = deque(maxlen=WINDOW)
+        self._denials: list[bool] = []
 
     def trips(self, decision: Decision) -> bool:
-        self._denials.append(decision != "approved")
-        latest = list(self._denials)[-DENIALS_IN_A_ROW:]
+        self._denials = [*self._denials, decision != "approved"][-WINDOW:]
+        latest = self._denials[-DENIALS_IN_A_ROW:]
         return sum(latest) == DENIALS_IN_A_ROW or sum(self._denials) >= DENIALS_IN_WINDOW

@@ -79,7 +79,7 @@ class LiveTurn:
         if not self.settled:
             self.settled, self._abort_reason = True, reason
             self._services.writer.expect_a_hurry()
-            if self._told_of_the_start and self._services.extensions:
+            if self._told_of_the_start:
                 self._tell_of_the_stop()
         self.job.stop()
 
@@ -147,8 +147,7 @@ class LiveTurn:
     async def _finish(self, job: Job) -> None:
         with job.fence.lifted():
             ending = self._wind_up(job)
-            if self._services.extensions:
-                self._tell_extensions(partial(_report_ending, self._context, ending))
+            self._tell_extensions(partial(_report_ending, self._context, ending))
         self._services.record(ending)
         if problem := await self._store(job):
             with job.fence.lifted():

@@ -1,6 +1,5 @@
 """Writes a session's records in the background, in order, for as long as it takes."""
 
-import math
 from collections.abc import Callable
 
 import trio
@@ -22,16 +21,15 @@ class _Alarm:
 
     def __init__(self) -> None:
         self._scope = trio.CancelScope()
-        self._due = math.inf
 
     def set(self, seconds: float) -> None:
-        if (due := trio.current_time() + seconds) < self._due:
-            self._due = self._scope.deadline = due
+        if (due := trio.current_time() + seconds) < self._scope.deadline:
+            self._scope.deadline = due
 
     async def wait(self) -> None:
         with self._scope:
             await trio.lowlevel.ParkingLot().park()
-        self._scope, self._due = trio.CancelScope(), math.inf
+        self._scope = trio.CancelScope()
 
 
 class StoreWriter:

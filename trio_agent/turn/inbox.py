@@ -1,7 +1,5 @@
 """Input that a turn has accepted and not yet recorded."""
 
-from collections import deque
-
 import attrs
 
 from ..protocol.errors import LimitReached
@@ -17,7 +15,7 @@ class Inbox:
         self._mailbox = mailbox
         self._transcript = transcript
         self._limit = limit
-        self._messages: deque[tuple[UserMessage, str | None]] = deque()
+        self._messages: list[tuple[UserMessage, str | None]] = []
 
     @property
     def pending(self) -> bool:
@@ -44,7 +42,7 @@ class Inbox:
     def admit_first(self, *, withheld: bool = False) -> str | None:
         if not self._messages:  # the turn has ended, and the caller is a straggler
             return None
-        message, problem = self._messages.popleft()
+        message, problem = self._messages.pop(0)
         self._transcript.add(attrs.evolve(message, withheld=True) if withheld else message)
         return problem
 
