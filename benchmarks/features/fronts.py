@@ -107,7 +107,7 @@ def library(work: Work, place: Place, base_url: str) -> AbstractAsyncContextMana
     return _Threads(work, opening, turn, compact, listing).serve()
 
 
-def _configured(work: Work, place: Place, base_url: str) -> Ours:
+def configured(work: Work, place: Place, base_url: str) -> Ours:
     program = Ours(base_url, place.folder)
     program.model = MODEL
     program.provider = {
@@ -127,8 +127,11 @@ def _configured(work: Work, place: Place, base_url: str) -> Ours:
 
 @asynccontextmanager
 async def server(work: Work, place: Place, base_url: str) -> AsyncIterator[Ready]:
-    program = _configured(work, place, base_url)
+    async with configured(work, place, base_url) as program, served_by(program, work) as ready:
+        yield ready
 
+
+def served_by(program: Ours, work: Work) -> AbstractAsyncContextManager[Ready]:
     def opening(stored: str | None) -> AbstractAsyncContextManager[AppThread]:
         return program.open_conversation(SANDBOXED, None, resume=stored)
 
@@ -144,14 +147,13 @@ async def server(work: Work, place: Place, base_url: str) -> AsyncIterator[Ready
         page = await program.client.request("thread/list", limit=PAGE)
         return Outcome(listed=len(page["data"]))
 
-    async with program, _Threads(work, opening, turn, compact, listing).serve() as ready:
-        yield ready
+    return _Threads(work, opening, turn, compact, listing).serve()
 
 
 @asynccontextmanager
 async def command(work: Work, place: Place, base_url: str) -> AsyncIterator[Ready]:
     """From the launch of `trio-agent exec` to its exit."""
-    program = _configured(work, place, base_url)
+    program = configured(work, place, base_url)
 
     @asynccontextmanager
     async def ready(stored: str | None) -> AsyncIterator[Callable[[], Awaitable[Outcome]]]:

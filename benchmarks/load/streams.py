@@ -12,6 +12,7 @@ from ..cues import Cue, endless_stream
 from ..interrupts import sleep_until
 from ..samples import Sample, p99, values
 from ..worker import Bench
+from .collector import timing_collections
 
 SESSIONS, RATE, LIMIT_SECONDS = 1000, 5, 0.02
 RATES = (1, 2, 3, RATE, 7, 10, 15, 20, 30, 50)
@@ -38,8 +39,8 @@ async def climb(
         for rate in rates:
             if (rate > RATE or tuned) and not holding:
                 break
-            found = await _at_rate(crowd, rate, interrupts, Random(seed), bench.name, tuned)
-            samples += found
+            found, causes = await _at_rate(crowd, rate, interrupts, Random(seed), bench.name, tuned)
+            samples += found + causes * (rate == RATE)
             tail = p99(values(found)) or max(values(found))
             holding &= tail <= LIMIT_SECONDS and all(found[0].checks.values())
             highest = rate if holding else highest
@@ -55,7 +56,8 @@ async def interrupt_at(due: float, member: Member) -> float:
 
 async def _at_rate(
     crowd: Crowd, rate: int, interrupts: int, chance: Random, name: str, tuned: bool
-) -> list[Sample]:
+) -> tuple[list[Sample], list[Sample]]:
+    """The latencies, and what explains them."""
     cue, latencies = endless_stream(rate), list[float]()
     await _start_spread_out(crowd, cue)
     members = chance.sample(crowd.members, sessions := len(crowd.members))
@@ -66,24 +68,22 @@ async def _at_rate(
         await member.start_stream(cue)
 
     began, deltas_before = time.monotonic(), sum(member.deltas for member in others)
+    cpu_before = time.thread_time()
     waits = (chance.expovariate(INTERRUPTS_A_SECOND) for _ in victims)
-    async with trio.open_nursery() as nursery:
-        for wait, member in zip(itertools.accumulate(waits), victims, strict=True):
-            nursery.start_soon(stop_and_restart, began + 0.1 + wait, member)
+    with timing_collections() as pauses:
+        async with trio.open_nursery() as nursery:
+            for wait, member in zip(itertools.accumulate(waits), victims, strict=True):
+                nursery.start_soon(stop_and_restart, began + 0.1 + wait, member)
+    busy = (time.thread_time() - cpu_before) / (time.monotonic() - began)
     arrived = sum(member.deltas for member in others) - deltas_before
     checks = {
         "Deltas arrived": arrived >= KEPT_UP * rate * len(others) * (time.monotonic() - began)
     }
     await crowd.interrupt()
-    return [
-        Sample(
-            rate_figure(sessions, rate, tuned=tuned),
-            name,
-            latency,
-            checks=checks,
-            load=None if tuned else rate * sessions,
-        )
-        for latency in latencies
+    figure, load = rate_figure(sessions, rate, tuned=tuned), None if tuned else rate * sessions
+    return [Sample(figure, name, each, checks=checks, load=load) for each in latencies], [
+        Sample(f"{figure}: the longest garbage collection", name, max(pauses, default=0)),
+        Sample(f"{figure}: the loop's share of a core, in %", name, 100 * busy, "count"),
     ]
 
 

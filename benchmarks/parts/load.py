@@ -6,7 +6,7 @@ from functools import partial
 from ..features.work import Work, commands, patch, resume
 from ..goals import AtMost
 from ..load.footprint import endure, growth_figures, hold_idle, idle_figure, unopened_figure
-from ..load.neighbours import time_delays
+from ..load.neighbours import in_the_library, in_the_server
 from ..load.streams import LIMIT_SECONDS, RATE, RATES, SESSIONS, climb, rate_figure
 from ..run import Measure, Part, Run
 from ..samples import P99_SAMPLES, Sample
@@ -43,12 +43,17 @@ def _endurance(name: str, turns: int, *, by_default: bool) -> Measure:
 
 def _neighbour(name: str, title: str, work: Work) -> Measure:
     figure = f"The delay from a neighbour's {title}"
+    ways = {figure: in_the_library, f"{figure}, through the server": in_the_server}
 
     async def take(run: Run) -> list[Sample]:
-        job = partial(time_delays, figure, work, run.plan.rounds["few"][1], run.new_folder())
-        return [each for worker in await run.workers("ours") for each in await worker.ask(job)]
+        samples, rounds = [], run.plan.rounds["few"][1]
+        for worker in await run.workers("ours"):
+            for each, way in ways.items():
+                samples += await worker.ask(partial(way, each, work, rounds, run.new_folder()))
+        return samples
 
-    return Measure(f"beside-{name}", take, [AtMost(figure, 0.01, "max")], ["neighbours"])
+    goals = [AtMost(each, 0.01, "max") for each in ways]
+    return Measure(f"beside-{name}", take, goals, ["neighbours"])
 
 
 LOAD = Part(

@@ -19,7 +19,8 @@ from .console import Console, visible
 Command = Callable[[Console], Awaitable[int]]
 
 SWITCH_SECONDS = 0.0005
-OBJECTS_PER_COLLECTION = 5000
+COLLECTOR_THRESHOLDS = (4000, 1, 60)
+"""Few young collections, and a middle one before it has grown long."""
 LAST_OUTPUT_SECONDS = 1.0
 """After a signal, how long a reader that is not reading can delay the exit."""
 
@@ -33,7 +34,7 @@ def run_command(command: Command) -> NoReturn:
         os.open(os.devnull, os.O_RDWR)  # or a socket or a thread's file would get that number
     # The process is ours. By default a busy thread holds up each pass of an interrupt for 5 ms.
     sys.setswitchinterval(SWITCH_SECONDS)
-    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
     process = _Process()
     try:
         status = trio.run(process.run, command)

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
+from time import monotonic
 from typing import BinaryIO
 
 import trio
@@ -24,7 +25,7 @@ from .names import write_name
 from .tail import latest_turn_in
 
 BYTES_PER_SLICE = 64 * 2**10
-LINES_PER_PASS = 25
+SECONDS_PER_PASS = 0.0003
 """Another session's interrupt takes some ten passes of the scheduler, and waits in each."""
 
 
@@ -81,10 +82,12 @@ class FileStore:
             with self._translating(thread_id):
                 lines = await in_thread(lambda: self._read_slice(thread_id, decoder.size))
             at_end = sum(map(len, lines)) < BYTES_PER_SLICE
-            for count, line in enumerate(lines, 1):
+            began = monotonic()
+            for line in lines:
                 decoder.feed(line)
-                if count % LINES_PER_PASS == 0:
+                if monotonic() > began + SECONDS_PER_PASS:
                     await trio.lowlevel.checkpoint()
+                    began = monotonic()
         return decoder
 
     def _read_slice(self, thread_id: str, offset: int) -> list[bytes]:

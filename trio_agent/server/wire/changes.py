@@ -51,6 +51,5 @@ def _change(path: str, kind: str, diff: str, move_to: str | None = None) -> Json
 
 def _content(hunks: str) -> str:
     """Codex shows a file that is added or deleted as it is, not as a diff."""
-    lines = hunks.split("\n")
-    text = "".join(f"{line[1:]}\n" for line in lines if line.startswith(("+", "-")))
-    return text.removesuffix("\n") if any(line.startswith("\\") for line in lines) else text
+    lines = hunks.removesuffix("\n\\ No newline at end of file\n").partition("\n")[2]
+    return lines[1:].replace(f"\n{lines[:1]}", "\n") if lines else ""
