@@ -31,7 +31,7 @@ _LAUNCH = "From launch to the first answer"
 
 async def _take_all_at_once(run: Run) -> list[Sample]:
     """Each program keeps its threads from round to round, because they are slow to start."""
-    workers, rounds = await run.workers(*_ROLES), sum(run.plan.rounds["heavy"])
+    workers, rounds = await run.workers(*_ROLES, "floor"), sum(run.plan.rounds["heavy"])
     threads = THREADS // 10 if run.plan.quick else THREADS
     for worker in workers:
         folders = [run.new_folder() for _ in range(rounds)]
@@ -143,5 +143,5 @@ CODEX = Part(
         Measure("codex-memory", partial(take_memory, roles=_ROLES), [Ahead(STREAMING, 5)]),
         Measure("codex-launch", _take_launches, [Ahead(_LAUNCH, 0.5)]),
     ],
-    _ROLES,
+    (*_ROLES, "floor"),
 )

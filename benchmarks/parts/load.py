@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+import attrs
+
 from ..features.work import Work, commands, patch, resume
 from ..goals import AtMost
 from ..load.footprint import endure, growth_figures, hold_idle, idle_figure, unopened_figure
@@ -21,10 +23,16 @@ async def _alone(job_for: Callable[[Run], Job], run: Run) -> list[Sample]:
     return await run.in_fresh_processes(job_for(run), ["ours"], patience=3600)
 
 
-def _streams(run: Run, *, tuned: bool = False) -> Job:
+def _climb(run: Run, *, tuned: bool = False) -> Job:
     if run.plan.quick:
         return partial(climb, SESSIONS // 5, (RATE,), P99_SAMPLES, run.plan.seed, tuned)
     return partial(climb, SESSIONS, RATES, 2 * P99_SAMPLES, run.plan.seed, tuned)
+
+
+async def _take_streams(run: Run) -> list[Sample]:
+    ours = await _alone(_climb, run)
+    floor = await run.in_fresh_processes(_climb(run), ["floor"], patience=3600)
+    return ours + [attrs.evolve(sample, load=None) for sample in floor]  # the plot is ours alone
 
 
 def _idle(run: Run) -> Job:
@@ -62,10 +70,10 @@ LOAD = Part(
     [
         Measure(
             "streams",
-            partial(_alone, _streams),
+            _take_streams,
             [AtMost(rate_figure(SESSIONS, RATE), LIMIT_SECONDS, "p99")],
         ),
-        Measure("tuned-streams", partial(_alone, partial(_streams, tuned=True))),
+        Measure("tuned-streams", partial(_alone, partial(_climb, tuned=True))),
         Measure(
             "idle",
             partial(_alone, _idle),
@@ -80,4 +88,5 @@ LOAD = Part(
         _neighbour("patch", "patch of 10,000 lines", patch(100)),
         _neighbour("resume", "resume of 10,000 items", resume(10_000)),
     ],
+    ("ours", "floor"),
 )

@@ -41,6 +41,36 @@ trio.run(main)
     assert "with its `mcp` extra" in done.stdout
 
 
+def test_a_server_starts_while_the_sdk_loads_and_is_ended_if_that_fails(tmp_path):
+    code = """
+import os, pathlib, sys, time, trio
+from nurseries.processes import open_spawner
+from trio_agent.mcp import McpServer, open_mcp
+
+class SlowSdk:
+    def find_spec(self, name, *_):
+        if name == "mcp_types":
+            while not os.path.exists("pid"):
+                time.sleep(0.01)
+            raise ImportError("it is broken")
+
+async def main():
+    server = McpServer("any", command="sh", args=["-c", "echo $$ > new; mv new pid; exec sleep 99"])
+    async with open_spawner() as spawner, open_mcp([server], spawner, print) as hub:
+        await hub.wait_for("$any")
+        assert not os.path.exists("/proc/" + pathlib.Path("pid").read_text().strip())
+
+sys.meta_path.insert(0, SlowSdk())
+trio.run(main)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path, timeout=60
+    )
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "it is broken" in done.stdout
+
+
 async def test_a_server_that_hangs_at_start_holds_nothing_up_and_is_ended(fake, tmp_path):
     server = fake.server({"gate": str(tmp_path / "never")}, startup_timeout=1)
     async with open_hub(server) as (hub, warnings):

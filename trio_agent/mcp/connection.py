@@ -18,6 +18,7 @@ from . import limits
 from .diagnosis import Diagnosis
 from .errors import McpUnavailable, SessionExpired
 from .exchange import Exchange
+from .launcher import Launcher
 from .listing import Listing
 from .schemas import Json
 from .server import McpServer
@@ -52,7 +53,7 @@ class Connection:
         on_state: Callable[[], None],
     ) -> None:
         self._server = server
-        self._spawner = spawner
+        self._launcher = Launcher(server, spawner)
         self._warn = warn
         self._publish = publish
         self._on_state = on_state
@@ -90,7 +91,8 @@ class Connection:
         """Raises nothing but `Cancelled`, whatever the server does."""
         try:
             with self._scope:
-                await self._serve()
+                async with self._launcher.head_start():
+                    await self._serve()
             if not self._retired:
                 self._fail(f"no answer in {self._server.startup_timeout:g} s (startup_timeout)")
         except* Exception as errors:
@@ -105,7 +107,7 @@ class Connection:
         self._scope.deadline = trio.current_time() + self._server.startup_timeout
         async with (
             open_peer(
-                self._server, self._spawner, self._diagnosis, self._elicit, self._note_change
+                self._server, self._launcher, self._diagnosis, self._elicit, self._note_change
             ) as peer,
             trio.open_nursery() as nursery,
         ):

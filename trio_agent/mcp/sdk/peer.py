@@ -16,7 +16,6 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
 from nurseries.groups import lone
-from nurseries.processes import Spawner
 
 from ...protocol.errors import explain
 from ...protocol.requests import ElicitationRequest, Elicited
@@ -24,6 +23,7 @@ from ...protocol.text import shorten
 from .. import limits
 from ..diagnosis import Diagnosis
 from ..errors import McpUnavailable, SessionExpired
+from ..launcher import Launcher
 from ..listing import Listing, ListingReader
 from ..schemas import Json
 from ..server import McpServer
@@ -43,7 +43,7 @@ class Peer:
     def __init__(
         self,
         server: McpServer,
-        spawner: Spawner,
+        launcher: Launcher,
         diagnosis: Diagnosis,
         elicit: Elicit,
         tools_changed: Callable[[], None],
@@ -58,7 +58,7 @@ class Peer:
         self._client = Client(
             open_http(server, diagnosis)
             if server.url
-            else open_stdio(server, spawner, diagnosis, self.lost),
+            else open_stdio(launcher, diagnosis, self.lost),
             mode=mode,
             client_info=_CLIENT_INFO,
             elicitation_callback=self._on_question,
@@ -206,13 +206,13 @@ class Peer:
 @asynccontextmanager
 async def open_peer(
     server: McpServer,
-    spawner: Spawner,
+    launcher: Launcher,
     diagnosis: Diagnosis,
     elicit: Elicit,
     tools_changed: Callable[[], None],
 ) -> AsyncIterator[Peer]:
     async with AsyncExitStack() as stack:
-        peer = Peer(server, spawner, diagnosis, elicit, tools_changed, mode="auto")
+        peer = Peer(server, launcher, diagnosis, elicit, tools_changed, mode="auto")
         try:
             await peer.connect(stack)
         except McpUnavailable:
@@ -220,6 +220,6 @@ async def open_peer(
                 raise
             # Some older servers exit when asked for their versions before the handshake.
             diagnosis.reset()
-            peer = Peer(server, spawner, diagnosis, elicit, tools_changed, mode="legacy")
+            peer = Peer(server, launcher, diagnosis, elicit, tools_changed, mode="legacy")
             await peer.connect(stack)
         yield peer

@@ -11,12 +11,12 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
-from nurseries.processes import ProcessTree, Spawner
+from nurseries.processes import ProcessTree
 
 from ...protocol.text import well_formed
 from .. import limits
 from ..diagnosis import Diagnosis, oversized
-from ..server import McpServer
+from ..launcher import Launcher
 from .bulk import bulk_fault
 
 _Incoming = SessionMessage | Exception
@@ -27,20 +27,14 @@ _EXIT_SECONDS = 0.1  # between the end of a server's output and its exit
 
 @asynccontextmanager
 async def open_stdio(
-    server: McpServer, spawner: Spawner, diagnosis: Diagnosis, lost: trio.Event
+    launcher: Launcher, diagnosis: Diagnosis, lost: trio.Event
 ) -> AsyncIterator[
     tuple[MemoryObjectReceiveStream[_Incoming], MemoryObjectSendStream[SessionMessage]]
 ]:
     deliver, incoming = anyio.create_memory_object_stream[_Incoming]()
     outgoing, queued = anyio.create_memory_object_stream[SessionMessage](_QUEUED_MESSAGES)
     with deliver, incoming, outgoing, queued:
-        async with spawner.spawn(
-            [server.command or "", *server.args],
-            cwd=server.cwd,
-            env=server.environment(),
-            stdin="pipe",
-            separate_stderr=True,
-        ) as tree:
+        async with launcher.launch() as tree:
             try:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(_read, tree, deliver, diagnosis, lost)
