@@ -1,5 +1,6 @@
 """Blocking calls that are nearly always quick, and must not hold up the loop if they stall."""
 
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,8 @@ T = TypeVar("T")
 
 CROWDED_SECONDS = 0.0005
 """A call that comes this soon after the last one is taken for one of many."""
+FREE_SECONDS = 0.01
+"""How long the loop runs freely after a slow call of a crowd, in case the next are slow too."""
 
 
 class _Call(Generic[T]):
@@ -80,13 +83,14 @@ class QuickCalls:
 
     def _send_off(self, batch: list[_Call[Any]]) -> None:
         done, loop = threading.Lock(), trio.lowlevel.current_trio_token()
-        started, attended = 0.0, self._quick
+        patient, started = self._quick, 0.0
+        free_until = math.inf if patient else monotonic() + FREE_SECONDS
 
         def work() -> None:
-            nonlocal started, attended
+            nonlocal started, free_until
             for call in batch:
-                if not attended and call is not batch[0]:
-                    attended = True  # a busy loop would leave this thread one call in 5 ms
+                if monotonic() >= free_until and call is not batch[0]:
+                    free_until = math.inf  # a busy loop would leave this thread one call in 5 ms
                     _tell(loop, stand_still)
                 started = monotonic()
                 call.make()
@@ -94,14 +98,13 @@ class QuickCalls:
                 call.wake_the_caller()
 
         def stand_still() -> None:
-            nonlocal started, attended
+            nonlocal started, free_until
             started = monotonic()
             while not done.acquire(timeout=max(0, started + self._patience - monotonic())):
                 if monotonic() >= started + self._patience:  # or it has gone on to a further call
-                    self._quick = attended = False
+                    self._quick, free_until = False, monotonic() + FREE_SECONDS
                     return
 
-        patient = attended
         done.acquire()
         try:
             trio.lowlevel.start_thread_soon(work, lambda _: done.release())  # a name costs as much

@@ -1,5 +1,4 @@
 import threading
-import time
 
 import pytest
 import trio
@@ -86,23 +85,27 @@ async def test_each_call_of_a_crowd_fails_if_no_thread_can_start(monkeypatch):
                 nursery.start_soon(call)
 
 
-async def test_after_one_slow_call_the_loop_stands_still_for_the_rest_of_a_crowd(monkeypatch):
+@pytest.mark.parametrize(("free", "pause", "stands_still"), [(0, 0.002, True), (60, 0.1, False)])
+async def test_after_a_slow_call_the_loop_runs_for_a_while_and_then_stands_still_for_the_rest(
+    monkeypatch, free, pause, stands_still
+):
     monkeypatch.setattr("nurseries.threads.CROWDED_SECONDS", 60)
-    calls, disk, passes, passes_seen = QuickCalls(patience=0.3), threading.Event(), 0, []
+    monkeypatch.setattr("nurseries.threads.FREE_SECONDS", free)
+    calls, disk, loop_ran = QuickCalls(patience=0.5), threading.Event(), threading.Event()
+    loop, had_run = trio.lowlevel.current_trio_token(), []
 
     def write():
-        if len(passes_seen) == 2:
+        if len(had_run) == 2:
             disk.wait()
-        time.sleep(0.002)
-        passes_seen.append(passes)
+        elif len(had_run) > 2:
+            loop.run_sync_soon(loop_ran.set)
+            loop_ran.wait(pause)
+        had_run.append(loop_ran.is_set())
 
     async with trio.open_nursery() as nursery:
-        for _ in range(50):
+        for _ in range(30):
             nursery.start_soon(calls.run, write)
         await trio.testing.wait_all_tasks_blocked()
         disk.set()
-        while nursery.child_tasks:
-            passes += 1
-            await trio.lowlevel.checkpoint()
 
-    assert passes_seen[-2] == passes_seen[-1] > 0
+    assert had_run[-1] is not stands_still
