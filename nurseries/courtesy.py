@@ -40,6 +40,12 @@ class _Lull(trio.abc.Instrument):
         self.begun = threading.Event()
         self._too_late = monotonic() + MAX_WAIT_SECONDS
 
+    def watch(self) -> None:
+        if trio.current_effective_deadline() == -math.inf:  # a cancelled caller awaits the thread
+            self.begun.set()
+        else:
+            trio.lowlevel.add_instrument(self)
+
     def before_io_wait(self, timeout: float) -> None:
         if timeout or monotonic() > self._too_late:
             trio.lowlevel.remove_instrument(self)
@@ -52,13 +58,15 @@ _stint = _Stint()
 def give_way() -> None:
     """After each 2 ms of work, wait until the event loop has nothing to do.
 
-    It does nothing outside a thread of `trio.to_thread`.
+    It does nothing outside a thread of `trio.to_thread`. Work that a cancelled caller has to wait
+    for gives the loop only a pass or two.
     """
     if thread_time() < _stint.ends:
         return
     if monotonic() < _stint.began + NEW_WORK_SECONDS:
         with suppress(RuntimeError):
-            trio.from_thread.run_sync(trio.lowlevel.add_instrument, lull := _Lull())
+            lull = _Lull()
+            trio.from_thread.run_sync(lull.watch)
             lull.begun.wait(MAX_WAIT_SECONDS)
     _stint.began, _stint.ends = monotonic(), thread_time() + STINT_SECONDS
 
