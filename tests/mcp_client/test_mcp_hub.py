@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 import trio
@@ -12,7 +14,7 @@ from helpers import eventually, is_running
 from mcp_rig import Fake, calling, open_hub, open_rig
 
 from nurseries.chaos import no_leaks
-from trio_agent.mcp import McpServer, McpUnavailable, limits
+from trio_agent.mcp import McpServer, McpUnavailable, limits, open_mcp
 
 
 def names(hub):
@@ -71,6 +73,18 @@ trio.run(main)
     assert "it is broken" in done.stdout
 
 
+async def test_a_process_that_never_starts_meets_the_timeout(autojump_clock):
+    class Stalled:
+        @asynccontextmanager
+        async def spawn(self, *_, **__):
+            yield await trio.sleep_forever()
+
+    server = McpServer("any", command="any", startup_timeout=5, required=True)
+    async with open_mcp([server], Stalled(), print) as hub:
+        with trio.fail_after(60), pytest.raises(McpUnavailable, match="no answer in 5 s"):
+            await hub.wait_for("")
+
+
 async def test_a_server_that_hangs_at_start_holds_nothing_up_and_is_ended(fake, tmp_path):
     server = fake.server({"gate": str(tmp_path / "never")}, startup_timeout=1)
     async with open_hub(server) as (hub, warnings):
@@ -121,10 +135,14 @@ async def test_an_optional_server_that_fails_is_only_a_warning(fake, tmp_path):
 
 
 async def test_a_server_that_exits_at_the_version_probe_gets_the_plain_handshake(fake):
-    async with open_rig(fake.server({"intolerant": True})) as rig:
-        assert (await rig.call("echo")).status == "completed"
+    held = []
+    for behaviour in ({}, {"intolerant": True}):
+        async with open_rig(fake.server(behaviour)) as rig:
+            assert (await rig.call("echo")).status == "completed"
+            held.append(len(list(Path("/dev/fd").iterdir())))
+        assert rig.warnings == []
 
-    assert rig.warnings == []
+    assert held[1] <= held[0]
 
 
 async def test_a_server_gets_only_the_variables_that_it_was_given(fake, tmp_path, monkeypatch):

@@ -91,6 +91,7 @@ class Connection:
         """Raises nothing but `Cancelled`, whatever the server does."""
         try:
             with self._scope:
+                self._scope.relative_deadline = self._server.startup_timeout
                 async with self._launcher.head_start():
                     await self._serve()
             if not self._retired:
@@ -101,6 +102,7 @@ class Connection:
             self.retire()
 
     async def _serve(self) -> None:
+        self._scope.deadline = math.inf  # the load is not the server's time
         await _load_sdk()
         from .sdk.peer import open_peer
 

@@ -1,7 +1,7 @@
 """The processes of a server on stdio."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 from nurseries.processes import ProcessTree, Spawner
 
@@ -13,27 +13,21 @@ class Launcher:
         self._server = server
         self._spawner = spawner
         self._started: ProcessTree | None = None
+        self._unclaimed = AsyncExitStack()
 
     @asynccontextmanager
     async def head_start(self) -> AsyncIterator[None]:
         """Start it for the block's first `launch`. It can get ready while the SDK is loaded."""
-        if self._server.url:
+        async with self._unclaimed:
+            if not self._server.url:
+                self._started = await self._unclaimed.enter_async_context(self._spawn())
             yield
-        else:
-            async with self._spawn() as self._started:
-                yield
 
     @asynccontextmanager
     async def launch(self) -> AsyncIterator[ProcessTree]:
         tree, self._started = self._started, None
-        if tree is None:
-            async with self._spawn() as tree:
-                yield tree
-        else:
-            try:
-                yield tree
-            finally:
-                tree.kill()
+        async with self._unclaimed.pop_all() as cleanup:
+            yield tree or await cleanup.enter_async_context(self._spawn())
 
     def _spawn(self) -> AbstractAsyncContextManager[ProcessTree]:
         server = self._server
