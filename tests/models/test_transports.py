@@ -81,6 +81,21 @@ async def test_a_callers_client_adds_its_headers_and_login_and_stays_open():
     assert (head["x-team"], head["authorization"], server.connections) == ("a", "Basic bWU6cHc=", 1)
 
 
+async def test_a_callers_hook_can_keep_a_request_and_read_it_later():
+    kept = []
+
+    async def keep(response):
+        kept.append(response.request)
+
+    async with (
+        serve(ScriptedModel("Hi.")) as server,
+        httpx.AsyncClient(event_hooks={"response": [keep]}, trust_env=False) as client,
+        open_in_memory(Chat("m", base_url=server.base_url, client=client)) as session,
+    ):
+        await session.run("Umbrella?")
+        assert b"Umbrella?" in await kept[0].aread()
+
+
 async def test_a_ca_bundle_is_trusted(tmp_path):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)

@@ -133,7 +133,8 @@ class HttpLink:
                 if may_be_stale and transport.reused:
                     return False
                 raise
-            request.stream = _SENT
+            if self._endpoint.client is None:  # a caller's hooks may keep the request
+                request.stream = _SENT
             progress.heard(0, advancing=False)
             if not response.is_success:
                 raise await _refusal(response)
