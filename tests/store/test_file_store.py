@@ -5,12 +5,15 @@ import resource
 import shutil
 import stat
 from codecs import BOM_UTF8
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
+import trio
 from helpers import open_in_memory, outline
 
-from trio_agent import FileStore, StoreError, ThreadUnreadable, load_history
+from nurseries import QuickCalls
+from trio_agent import FileStore, StoreError, ThreadUnreadable, UserMessage, load_history
 from trio_agent.testing import ScriptedModel
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
@@ -150,3 +153,19 @@ async def test_a_thread_of_format_1_with_a_compaction_and_a_rollback_opens_whole
         "agent: Yes.",
     ]
     assert (len(found[0].images), found[2].output) == (1, "hi\n")
+
+
+async def test_the_records_of_an_abort_with_many_calls_take_no_pass(tmp_path, monkeypatch):
+    async def note_a_pass():
+        passes.append(None)
+
+    passes = []
+    monkeypatch.setattr("nurseries.threads.CROWDED_SECONDS", 0)
+    monkeypatch.setattr("trio_agent.store.file.QuickCalls", lambda: QuickCalls(patience=30))
+    store, records = FileStore(tmp_path), [UserMessage(id=f"u{n}", text="Hi") for n in range(300)]
+    async with aclosing(await store.create("thread")) as log, trio.open_nursery() as nursery:
+        nursery.start_soon(note_a_pass)
+        await log.append(records)
+        assert passes == []
+
+    assert await store.read("thread") == records

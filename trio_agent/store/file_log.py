@@ -21,8 +21,8 @@ from . import jsonl
 
 T = TypeVar("T")
 
-QUICK_RECORDS = 100
-"""More than these, as in a fork, take long to encode."""
+QUICK_RECORDS = 1000
+"""More than these, as in a fork, take long to encode. An abort's few hundred must not give way."""
 SYNCS_AT_ONCE = 4
 _SYNCING = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("syncing", default=None)
 
