@@ -118,7 +118,7 @@ class Socket:
     def _waiting_message(self) -> bytes | str | None:
         """`get_message` would take a pass of the scheduler for each."""
         try:
-            return self._peer and self._peer._recv_channel.receive_nowait()
+            return self._peer._recv_channel.receive_nowait() if self._peer else None
         except (trio.WouldBlock, trio.EndOfChannel, trio.ClosedResourceError):
             return None
 
