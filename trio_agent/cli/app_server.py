@@ -1,6 +1,5 @@
 """`trio-agent app-server`: the server, with the config behind it."""
 
-import gc
 import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -116,7 +115,6 @@ async def serve(console: Console, *, overrides: Sequence[str], address: Address 
         setups.spawner = await stack.enter_async_context(open_spawner())
         if config.model_provider == LOCAL:
             setups.local = await stack.enter_async_context(open_model(config))
-        gc.freeze()  # or each full collection would walk every module, with all turns waiting
         opening = open_app_server(setups.prepare, FileStore(), cwd=Path(), home=home_folder())
         server = await stack.enter_async_context(opening)
         if address is not None:

@@ -35,6 +35,7 @@ def run_command(command: Command) -> NoReturn:
     # The process is ours. By default a busy thread holds up each pass of an interrupt for 5 ms.
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.set_threshold(*COLLECTOR_THRESHOLDS)
+    gc.freeze()  # or each full collection would walk every module, as would the exit
     process = _Process()
     try:
         status = trio.run(process.run, command)

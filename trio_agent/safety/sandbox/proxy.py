@@ -3,12 +3,12 @@
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from importlib import import_module
 
 import trio
 
 from .hosts import allows_host
 from .launch import Launch
-from .relay import relay
 
 MAX_CONNECTIONS = 64
 """At once. Further ones wait to be accepted."""
@@ -54,6 +54,10 @@ async def serving_proxy(
 
 
 async def _accept_forever(listener: socket.socket, launch: Launch) -> None:
+    # It loads h11, which would add 15 ms to each launch, or hold up the loop for as long.
+    await trio.to_thread.run_sync(import_module, f"{__package__}.relay", abandon_on_cancel=True)
+    from .relay import relay
+
     slots = trio.Semaphore(MAX_CONNECTIONS)
 
     async def attend(connection: socket.socket) -> None:
