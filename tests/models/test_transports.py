@@ -84,7 +84,7 @@ async def test_a_callers_client_adds_its_headers_and_login_and_stays_open():
 async def test_a_callers_hook_can_keep_a_request_and_read_it_later():
     kept = []
 
-    async def keep(response):
+    async def keep(response):  # noqa: ASYNC124 - httpx awaits it
         kept.append(response.request)
 
     async with (

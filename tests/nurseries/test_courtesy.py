@@ -40,7 +40,7 @@ async def test_a_thread_waits_until_the_loop_has_nothing_to_do(at_each_call, mon
 
 async def test_a_loop_that_is_never_idle_does_not_starve_the_thread(at_each_call):
     async def keep_busy():
-        while True:
+        while True:  # noqa: ASYNC110 - it is never to be idle
             await trio.lowlevel.checkpoint()
 
     async with trio.open_nursery() as nursery:
@@ -59,7 +59,7 @@ async def test_work_that_a_cancelled_caller_waits_for_is_not_held_back(at_each_c
 
     async def keep_busy():
         with trio.fail_after(20):
-            while True:
+            while True:  # noqa: ASYNC110 - it is never to be idle
                 await trio.lowlevel.checkpoint()
 
     async with trio.open_nursery() as nursery:

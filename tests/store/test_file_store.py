@@ -156,7 +156,7 @@ async def test_a_thread_of_format_1_with_a_compaction_and_a_rollback_opens_whole
 
 
 async def test_the_records_of_an_abort_with_many_calls_take_no_pass(tmp_path, monkeypatch):
-    async def note_a_pass():
+    async def note_a_pass():  # noqa: ASYNC124 - a task
         passes.append(None)
 
     passes = []
