@@ -1,8 +1,13 @@
+import itertools
 import threading
+import time
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import trio
 import trio.testing
+from helpers import eventually
 
 from nurseries import QuickCalls
 
@@ -85,27 +90,36 @@ async def test_each_call_of_a_crowd_fails_if_no_thread_can_start(monkeypatch):
                 nursery.start_soon(call)
 
 
-@pytest.mark.parametrize(("free", "pause", "stands_still"), [(0, 0.002, True), (60, 0.1, False)])
-async def test_after_a_slow_call_the_loop_runs_for_a_while_and_then_stands_still_for_the_rest(
-    monkeypatch, free, pause, stands_still
-):
+@pytest.mark.parametrize("stalled", [1, 10])
+async def test_stalled_calls_hold_up_no_other_call_of_their_crowd(monkeypatch, stalled):
     monkeypatch.setattr("nurseries.threads.CROWDED_SECONDS", 60)
-    monkeypatch.setattr("nurseries.threads.FREE_SECONDS", free)
-    calls, disk, loop_ran = QuickCalls(patience=0.5), threading.Event(), threading.Event()
-    loop, had_run = trio.lowlevel.current_trio_token(), []
+    calls, disk, begun, written = QuickCalls(), threading.Event(), itertools.count(), []
 
     def write():
-        if len(had_run) == 2:
+        if 3 <= next(begun) < 3 + stalled:
             disk.wait()
-        elif len(had_run) > 2:
-            loop.run_sync_soon(loop_ran.set)
-            loop_ran.wait(pause)
-        had_run.append(loop_ran.is_set())
+        written.append(None)
 
     async with trio.open_nursery() as nursery:
-        for _ in range(30):
+        for _ in range(40):
             nursery.start_soon(calls.run, write)
+        try:
+            await eventually(lambda: len(written) == 40 - stalled)
+        finally:
+            disk.set()
+
+
+async def test_a_crowd_after_one_slow_call_starts_no_thread_for_each(monkeypatch):
+    monkeypatch.setattr("nurseries.threads.CROWDED_SECONDS", 60)
+    calls, disk = QuickCalls(patience=0.3), threading.Event()
+    start = Mock(wraps=trio.lowlevel.start_thread_soon)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(calls.run, disk.wait)
         await trio.testing.wait_all_tasks_blocked()
+        monkeypatch.setattr(trio.lowlevel, "start_thread_soon", start)
+        async with trio.open_nursery() as crowd:
+            for _ in range(30):
+                crowd.start_soon(calls.run, partial(time.sleep, 0.01))
         disk.set()
 
-    assert had_run[-1] is not stands_still
+    assert start.call_count < 10
