@@ -7,21 +7,31 @@ from typing import Literal
 import attrs
 import trio
 
-from trio_agent import AgentMessage, FileStore, Record, UserMessage
+from trio_agent import AgentMessage, FileStore, Record, TurnComplete, TurnStarted, UserMessage
 
 from ..child import BenchmarkFailed
 from ..cues import PATCH_LINES, Cue
 from ..repository import make_repository
+from ..subjects import MODEL
 from ..subjects.trio_agent import store_thread
 
 Wire = Literal["sse", "websocket", "chat"]
 PAGE = 50
+ITEMS_IN_A_TURN = 20
 HOOK = "echo >> hooked"
 
 
 def history_of(items: int) -> list[Record]:
     said = [(UserMessage, Cue().prompt), (AgentMessage, "word " * 30)] * (items // 2)
-    return [kind(id=f"item_{number}", text=text) for number, (kind, text) in enumerate(said)]
+    records: list[Record] = []
+    for start in range(0, len(said), ITEMS_IN_A_TURN):
+        turn = enumerate(said[start : start + ITEMS_IN_A_TURN], start)
+        records += [
+            TurnStarted(turn_id=f"turn_{start}", model=MODEL),
+            *(kind(id=f"item_{number}", text=text) for number, (kind, text) in turn),
+            TurnComplete(turn_id=f"turn_{start}"),
+        ]
+    return records
 
 
 @attrs.frozen

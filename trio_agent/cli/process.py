@@ -19,7 +19,7 @@ from .console import Console, visible
 Command = Callable[[Console], Awaitable[int]]
 
 SWITCH_SECONDS = 0.0005
-COLLECTOR_THRESHOLDS = (4000, 1, 60)
+COLLECTOR_THRESHOLDS = (2000, 1, 120)
 """Few young collections, and a middle one before it has grown long."""
 LAST_OUTPUT_SECONDS = 1.0
 """After a signal, how long a reader that is not reading can delay the exit."""

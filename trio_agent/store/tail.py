@@ -8,6 +8,8 @@ from typing import BinaryIO
 
 import orjson
 
+from nurseries import giving_way
+
 from ..protocol.codec import record_from_json
 from ..protocol.events import TurnStarted
 
@@ -16,7 +18,7 @@ _BLOCK_BYTES = 64 * 2**10
 
 def latest_turn_in(file: BinaryIO) -> TurnStarted | None:
     """A damaged line is passed over. Resuming the thread reports it."""
-    for line in _lines_backwards(file):
+    for line in giving_way(_lines_backwards(file)):
         if b"turn_started" in line:
             with suppress(KeyError, RecursionError, TypeError, ValueError):
                 record = record_from_json(orjson.loads(line.removeprefix(BOM_UTF8).strip()))
