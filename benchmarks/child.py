@@ -62,5 +62,5 @@ def run(descriptor: int) -> None:
         main, backend = connection.recv()
         try:
             anyio.run(partial(main, Link(connection)), backend=backend)
-        except* (EOFError, BrokenPipeError, ConnectionResetError):
+        except* EOFError, BrokenPipeError, ConnectionResetError:
             pass

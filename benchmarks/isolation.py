@@ -36,7 +36,7 @@ def leave_the_network() -> bool:
     if any(_flags(name) & _IFF_UP for _, name in socket.if_nameindex() if name != "lo"):
         try:
             subprocess.run([*_UNSHARE, "true"], check=True, capture_output=True)
-        except (OSError, subprocess.CalledProcessError):
+        except OSError, subprocess.CalledProcessError:
             return False
         os.execvp(_UNSHARE[0], [*_UNSHARE, sys.executable, *sys.orig_argv[1:]])
     if not (flags := _flags("lo")) & _IFF_UP:

@@ -86,7 +86,7 @@ class Worker:
                 return await self._link.receive()
         except TimeoutError:
             raise BenchmarkFailed(f"{self.name} was silent for {patience} s.") from None
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise BenchmarkFailed(f"{self.name} failed. Its traceback is above.") from None
 
 

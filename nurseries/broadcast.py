@@ -20,7 +20,7 @@ class Lagged(Exception):
 class Subscription(Generic[T]):
     """One reader's values. Iterate with `async for`; leave the `with` block to unsubscribe."""
 
-    def __init__(self, source: "Broadcast[T]") -> None:
+    def __init__(self, source: Broadcast[T]) -> None:
         self._source = source
         size = min(CHANNEL_SIZE, (source.limit + 1) // 2)
         self._send, self._receive = trio.open_memory_channel[T](size)

@@ -30,7 +30,7 @@ class Fence:
     def guard(self, action: Callable[P, object]) -> Callable[P, None]:
         """Wrap `action` so that it does nothing once the fence is closed."""
 
-        def guarded(*args: "P.args", **kwargs: "P.kwargs") -> None:
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
             if not self.closed:
                 action(*args, **kwargs)
 
@@ -49,7 +49,7 @@ class Fence:
 class Job:
     """One piece of work in a `TaskSlot`."""
 
-    def __init__(self, grace: float, ahead: "Job | None") -> None:
+    def __init__(self, grace: float, ahead: Job | None) -> None:
         self._scope = GracefulScope(grace)
         self._ahead = ahead
         self._returned = trio.Event()

@@ -21,7 +21,7 @@ class Floor:
     @asynccontextmanager
     async def open_conversation(
         self, tool: str, snapshot: list[bytes] | None
-    ) -> AsyncIterator["_Conversation"]:
+    ) -> AsyncIterator[_Conversation]:
         async with httpx.AsyncClient(verify=self._tls, trust_env=False, timeout=None) as client:
             yield _Conversation(client, self._url, list(snapshot or ()))
 

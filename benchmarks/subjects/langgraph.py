@@ -35,7 +35,7 @@ class LangGraph:
     @asynccontextmanager
     async def open_conversation(
         self, tool: str, snapshot: list[AnyMessage] | None
-    ) -> AsyncIterator["_Conversation"]:
+    ) -> AsyncIterator[_Conversation]:
         graph, thread_id = self._graphs[tool], str(uuid.uuid4())
         config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
         if snapshot:

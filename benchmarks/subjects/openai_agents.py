@@ -32,7 +32,7 @@ class OpenAIAgents:
 
     def open_conversation(
         self, tool: str, snapshot: list[TResponseInputItem] | None
-    ) -> AbstractAsyncContextManager["_Conversation"]:
+    ) -> AbstractAsyncContextManager[_Conversation]:
         return nullcontext(_Conversation(self._agents[tool], snapshot or []))
 
 

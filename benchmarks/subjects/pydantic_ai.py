@@ -35,7 +35,7 @@ class PydanticAI:
 
     def open_conversation(
         self, tool: str, snapshot: list[ModelMessage] | None
-    ) -> AbstractAsyncContextManager["_Conversation"]:
+    ) -> AbstractAsyncContextManager[_Conversation]:
         return nullcontext(_Conversation(self._agents[tool], list(snapshot or ())))
 
 

@@ -50,7 +50,7 @@ class TrioAgent:
     @asynccontextmanager
     async def open_conversation(
         self, tool: str, snapshot: list[Record] | None
-    ) -> AsyncIterator["SessionConversation"]:
+    ) -> AsyncIterator[SessionConversation]:
         async with open_session(
             self._model,
             tools=TOOLS[tool],

@@ -19,7 +19,7 @@ Args = TypeVarTuple("Args")
 class Fault:
     """One fault of one run. As a context manager, it is on offer until the block ends."""
 
-    def __init__(self, name: str, action: Callable[[], object], offers: dict[str, "Fault"]) -> None:
+    def __init__(self, name: str, action: Callable[[], object], offers: dict[str, Fault]) -> None:
         self.name = name
         self.step: int | None = None
         """How many steps it had been on offer for when it fired."""
@@ -54,7 +54,7 @@ class Fault:
 class Chaos:
     """A scenario's handle on its run."""
 
-    def __init__(self, injector: "Injector") -> None:
+    def __init__(self, injector: Injector) -> None:
         self._injector = injector
 
     def fault(self, name: str, action: Callable[[*Args], object], *args: *Args) -> Fault:

@@ -42,7 +42,7 @@ class Plan:
         parts = (f":{quote(fault, safe=' ')}@{step}" for fault, step in self.injections)
         return f"{self.seed}{''.join(parts)}"
 
-    def then(self, fault: str, step: int) -> "Plan":
+    def then(self, fault: str, step: int) -> Plan:
         return Plan(self.seed, (*self.injections, Injection(fault, step)))
 
     def due(self, offered: Collection[str], steps: Mapping[str, int], fired: int) -> str | None:

@@ -4,6 +4,7 @@ import inspect
 import signal
 import threading
 import time
+from annotationlib import Format
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -153,7 +154,7 @@ def _taking_chaos(
     if not callable(scenario):
         raise TypeError(f"A scenario is an async function, not {scenario!r}")
     try:
-        inspect.signature(scenario).bind()
+        inspect.signature(scenario, annotation_format=Format.FORWARDREF).bind()
     except TypeError:
         return scenario
     return lambda chaos: scenario()

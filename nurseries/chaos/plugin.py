@@ -1,7 +1,5 @@
 """The pytest plugin. It loads in every pytest run, so the kit is imported only when used."""
 
-from __future__ import annotations  # older pytests lack some of the types
-
 import inspect
 import os
 from collections.abc import Callable, Generator
@@ -62,7 +60,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     __tracebackhide__ = True
     host = Host(lambda: _shell_name(item), item.config.getoption("chaos_replay"))
     token = current_host.set(host)

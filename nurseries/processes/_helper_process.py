@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from ._helper.pidfd import open_pidfd
+from ._helper.kernel import open_pidfd
 from ._helper.wire import Kind
 from ._link import Link
 from ._tree import CLEANUP_LIMIT

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
+from ._helper.kernel import signal_pidfd
 from ._helper.wire import Command, Kind
 from ._link import Link
 from ._streams import Streams
@@ -137,7 +138,7 @@ class ProcessTree:
         for pidfd in self._pidfds:
             for flags in (_PIDFD_SIGNAL_PROCESS_GROUP, 0):
                 with suppress(OSError):
-                    signal.pidfd_send_signal(pidfd, signal.SIGKILL, None, flags)
+                    signal_pidfd(pidfd, signal.SIGKILL, flags)
 
     async def _confirm_start(self, command: Command) -> None:
         await self._wait_until(lambda: self.pid != 0)

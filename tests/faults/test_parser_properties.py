@@ -67,7 +67,7 @@ async def test_the_promises_hold_for_damaged_responses(autojump_clock):
     [
         '{"type":"agent_message","id":"a","text":"Hi","phase":"other"}',
         '{"type":"tokens_used","usage":{"input_tokens":1e30}}',
-        '{"type":"notice","kind":"a","text":' + "[" * 1020 + "]" * 1020 + "}",
+        '{"type":"notice","kind":"a","text":' + "[" * 1030 + "]" * 1030 + "}",
         '{"type":"compacted","turn_id":"t","trigger":"auto","kept":[7],"added":[]}',
     ],
     ids=["phase", "number", "depth", "missing item"],

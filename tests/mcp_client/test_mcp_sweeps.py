@@ -11,6 +11,7 @@ import trio
 from helpers import is_running, open_in_memory, outputs
 from mcp_rig import Fake, calling, open_hub
 
+from nurseries.processes._helper.kernel import open_pidfd, signal_pidfd
 from trio_agent.mcp import limits
 from trio_agent.protocol.requests import Elicited
 from trio_agent.testing import ScriptedModel, disturb_turn
@@ -62,13 +63,13 @@ async def test_crashes_refreshes_and_interrupts_around_a_question(chaos, tmp_pat
 
     def crash():
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(first_process, signal.SIGKILL)
+            signal_pidfd(first_process, signal.SIGKILL)
 
     with tempfile.TemporaryDirectory(dir=tmp_path) as folder, ExitStack() as cleanup:
         fake = Fake(folder)
         async with open_hub(fake.server(required=True)) as (hub, _):
             await hub.wait_for("")
-            cleanup.callback(os.close, first_process := os.pidfd_open(fake.pids[0]))
+            cleanup.callback(os.close, first_process := open_pidfd(fake.pids[0]))
             killed = chaos.fault("crash", crash)
             chaos.fault("refresh", hub.refresh)
             faults = ["interrupt", "shutdown", "outer cancellation"]

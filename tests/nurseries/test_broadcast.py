@@ -174,7 +174,7 @@ def test_a_reader_gets_everything_in_order_or_a_prefix_and_lagged(limit, steps):
     def read():
         try:
             value = subscription.receive_nowait()
-        except (trio.WouldBlock, trio.EndOfChannel):
+        except trio.WouldBlock, trio.EndOfChannel:
             assert received == published
             return False
         except Lagged:

@@ -12,6 +12,7 @@ import trio
 import trio.testing
 
 from nurseries.processes import open_spawner
+from nurseries.processes._helper.kernel import open_pidfd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The tests read /proc.")
 
@@ -82,7 +83,7 @@ def held_resources():
 
 @asynccontextmanager
 async def waiting_for_death(*pids):
-    pidfds = [os.pidfd_open(pid) for pid in pids]
+    pidfds = [open_pidfd(pid) for pid in pids]
     try:
         yield
         with trio.fail_after(10):

@@ -21,7 +21,7 @@ NO_REPORTS = ("analytics.enabled=false", "feedback.enabled=false")
 def require_isolation():
     try:
         subprocess.run([*NO_NETWORK, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         give_up = pytest.fail if os.environ.get("CI") and sys.platform == "linux" else pytest.skip
         give_up("Codex is run only in a network namespace, and none can be made here.")
 

@@ -259,7 +259,7 @@ class Config(Keys):
             return self.model_provider
         return OPENAI_AT + _address(url)
 
-    def for_local_model(self, model: str | None) -> "Config":
+    def for_local_model(self, model: str | None) -> Config:
         """The file's `model` is left behind, unless it was meant for the local provider."""
         kept = self.model if self.model_provider == LOCAL else ""
         return attrs.evolve(self, model_provider=LOCAL, model=model or kept)

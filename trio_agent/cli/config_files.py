@@ -248,7 +248,7 @@ def _nested(key: str, value: object) -> Table:
         raise _too_deep(source)
     try:
         change = tomllib.loads(f"{key}=0")  # so that a key is spelt as in the file
-    except (tomllib.TOMLDecodeError, RecursionError):
+    except tomllib.TOMLDecodeError, RecursionError:
         change = {}
     innermost = change
     while isinstance(inner := next(iter(innermost.values()), None), dict):

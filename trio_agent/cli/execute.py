@@ -1,6 +1,5 @@
 """`trio-agent exec` and `trio-agent review`: one turn, for a person or a script."""
 
-import json
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -23,6 +22,7 @@ from .. import (
     open_session,
     watched,
 )
+from ..protocol.exact_json import load_json
 from ..protocol.review import CustomReview, ReviewTarget
 from .config import Config
 from .console import STDERR, STDOUT, Console
@@ -185,6 +185,6 @@ async def _save(answer: str, path: Path | None) -> None:
 
 def _read_schema(path: Path) -> Any:
     try:
-        return json.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
+        return load_json(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
         raise InvalidInput(f"Cannot read the output schema {path}: {error}") from error

@@ -54,9 +54,7 @@ class ConfigSource:
         """Never strictly, since a folder that is not yet trusted gets a warning for that."""
         return attrs.evolve(self, strict=False).load()[0].trust_is_open
 
-    def going_on_from(
-        self, turn: TurnStarted | None, warn: Callable[[str], None]
-    ) -> "ConfigSource":
+    def going_on_from(self, turn: TurnStarted | None, warn: Callable[[str], None]) -> ConfigSource:
         """A stored thread stays with its provider and server, unless the command line names one."""
         if turn is None or self.local:
             return self
@@ -83,7 +81,7 @@ class ConfigSource:
             warn(has_moved(turn.provider, now))
         return source
 
-    def trusting(self) -> "ConfigSource":
+    def trusting(self) -> ConfigSource:
         """With the folder trusted for this run."""
         projects = {str(self.folder.resolve()): {"trust_level": "trusted"}}
         return attrs.evolve(self, flags=self.flags | {"projects": projects})

@@ -117,11 +117,11 @@ class Reply:
     failed: bool = False
 
     @classmethod
-    def of(cls, id: int, value: object) -> "Reply":
+    def of(cls, id: int, value: object) -> Reply:
         return cls(id, pack(value, "A result"))
 
     @classmethod
-    def of_error(cls, id: int, error: Exception) -> "Reply":
+    def of_error(cls, id: int, error: Exception) -> Reply:
         return cls(id, pack_error(error), failed=True)
 
     def unwrap(self) -> Any:

@@ -41,9 +41,9 @@ async def take_over(
                     await log.append(mended.records)
                     await log.sync()
             return mended
-        except (ThreadNotFound, ThreadUnreadable):
+        except ThreadNotFound, ThreadUnreadable:
             raise
-        except (StoreError, OSError):
+        except StoreError, OSError:
             if waited > patience:
                 raise
         await trio.sleep(RETRY_SECONDS)

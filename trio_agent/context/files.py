@@ -78,7 +78,7 @@ class _Outcome:
 class Reader:
     """One pass over the files. It keeps what it uses of the pass before, and no more."""
 
-    def __init__(self, previous: "Reader | None" = None) -> None:
+    def __init__(self, previous: Reader | None = None) -> None:
         self.warnings: list[str] = []
         self._earlier = previous._outcomes if previous else {}
         self._outcomes: dict[object, _Outcome] = {}

@@ -84,7 +84,7 @@ def _search(reader: Reader, root: _Root) -> Iterator[str]:
                     names = sorted(entry.name for entry in islice(listing, room + 1))
                 room -= len(names)
                 waiting += ((f"{folder}/{name}", depth + 1) for name in names if name[0] != ".")
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             continue
         except OSError as error:
             reader.warnings.append(f"{folder} is not searched for skills: {error.strerror}.")

@@ -1,6 +1,5 @@
 """Read hooks in the format of Codex's hooks.json."""
 
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from ..protocol.exact_json import load_json
 from .errors import HooksError
 from .hook import DEFAULT_TIMEOUT, EVENTS, Hook, HookEvent
 
@@ -31,14 +31,14 @@ def load_hooks(
     try:
         if file.exists() and not file.is_file():  # Opening a FIFO would wait for ever.
             raise HooksError(f"{file} is not a regular file.")
-        table = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
-    except (FileNotFoundError, NotADirectoryError):
+        table = load_json(file.read_bytes(), object_pairs_hook=_without_repeats)
+    except FileNotFoundError, NotADirectoryError:
         if file.is_symlink():
             raise HooksError(f"{file} is a link to a file that does not exist.") from None
         return []
     except OSError as error:
         raise HooksError(f"{file} cannot be read: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise HooksError(f"{file} is not valid JSON: {error}.") from error
     return hooks_from(table, str(file), env, warn=warn)
 

@@ -140,7 +140,7 @@ class Connection:
         if self._tools_listed.is_set():
             self._tools_listed = trio.Event()
 
-    async def _list_tools(self, peer: "Peer") -> None:
+    async def _list_tools(self, peer: Peer) -> None:
         self._tools_changed = trio.Event()
         try:
             listing = await peer.list_tools()
@@ -150,7 +150,7 @@ class Connection:
             if not self._tools_changed.is_set():
                 self._tools_listed.set()
 
-    async def _follow_changes(self, peer: "Peer") -> None:
+    async def _follow_changes(self, peer: Peer) -> None:
         while True:
             await self._tools_changed.wait()
             try:
@@ -181,7 +181,7 @@ class Connection:
         problem = f"did not answer in {self._server.tool_timeout:g} s (tool_timeout)"
         raise ToolError(self._diagnosis.sentence(problem))
 
-    async def _carry(self, exchange: Exchange, request: Request, peer: "Peer") -> None:
+    async def _carry(self, exchange: Exchange, request: Request, peer: Peer) -> None:
         _own_exchange.set(exchange)
         try:
             with exchange.scope:

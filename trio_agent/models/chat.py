@@ -51,7 +51,7 @@ class Chat(ServedModel):
 
 
 class _ChatConnection:
-    def __init__(self, link: "HttpLink", encoder: ChatEncoder) -> None:
+    def __init__(self, link: HttpLink, encoder: ChatEncoder) -> None:
         self._link = link
         self._encoder = encoder
         self._missing_summary = MissingSummary()

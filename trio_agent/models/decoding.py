@@ -9,6 +9,7 @@ import orjson
 
 from ..protocol.bulk import MAX_TOKENS, TooBulky, check_bulk
 from ..protocol.errors import LimitReached, ModelError, ResponseIncomplete, StreamFailed, explain
+from ..protocol.exact_json import load_json
 from ..protocol.text import shorten
 from ..protocol.usage import Usage
 from .base import ModelEvent, OnEvent, UsageReported
@@ -95,4 +96,4 @@ def parse_event(data: bytes) -> Any:
     except TooBulky as error:
         raise LimitReached(f"The server sent an event that {error}.") from error
     except orjson.JSONDecodeError:  # orjson refuses lone surrogates, which a model can write
-        return json.loads(data.decode(errors="replace"))
+        return load_json(data.decode(errors="replace"))

@@ -1,6 +1,5 @@
 """Which error a server's complaint is, and so whether it is worth a retry."""
 
-import json
 import re
 from collections.abc import Mapping
 
@@ -14,6 +13,7 @@ from ..protocol.errors import (
     StreamFailed,
     UsageLimitReached,
 )
+from ..protocol.exact_json import load_json
 from ..protocol.text import shorten
 from .headers import duration, retry_after
 
@@ -59,8 +59,8 @@ _TRY_AGAIN = re.compile(r"try again in ([\d.hms]+)", re.I)
 def classify_http(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
     text = body.decode(errors="replace")
     try:
-        error = json.loads(text)
-    except (ValueError, RecursionError):
+        error = load_json(text)
+    except ValueError:
         error = text
     if isinstance(error, dict):
         error = error.get("error") or error

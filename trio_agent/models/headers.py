@@ -29,7 +29,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
     try:
         return max(0, parsedate_to_datetime(value).timestamp() - time.time())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

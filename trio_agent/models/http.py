@@ -110,7 +110,7 @@ class HttpLink:
             with trio.move_on_after(CLOSE_SECONDS, shield=True):
                 await self._proxy_client.aclose()
 
-    def _request(self, body: "_Upload", headers: Mapping[str, str], subpath: str) -> httpx.Request:
+    def _request(self, body: _Upload, headers: Mapping[str, str], subpath: str) -> httpx.Request:
         endpoint = self._endpoint
         timeouts = {"connect": endpoint.connect_timeout, "pool": endpoint.idle_timeout}
         return httpx.Request(
@@ -129,7 +129,7 @@ class HttpLink:
         try:
             try:
                 response = await transport.handle_async_request(request)
-            except (httpx.NetworkError, httpx.RemoteProtocolError):
+            except httpx.NetworkError, httpx.RemoteProtocolError:
                 if may_be_stale and transport.reused:
                     return False
                 raise
@@ -146,7 +146,7 @@ class HttpLink:
         finally:
             await transport.aclose()  # noqa: ASYNC102 - neither kind waits
 
-    async def _transport(self) -> "Direct | ViaClient":
+    async def _transport(self) -> Direct | ViaClient:
         endpoint = self._endpoint
         if endpoint.client is None and not endpoint.proxy:
             return Direct(endpoint, self._pool)

@@ -34,7 +34,7 @@ class Realtime(ServedModel):
 
         self._open_socket = open_socket
 
-    def connect(self) -> AbstractAsyncContextManager["Socket"]:
+    def connect(self) -> AbstractAsyncContextManager[Socket]:
         self._check_for_a_key()
         return self._open_socket(self._endpoint)
 

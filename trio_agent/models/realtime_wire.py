@@ -218,6 +218,6 @@ def _id(value: object) -> str:
 def _request_in(arguments: str) -> str:
     try:
         request = orjson.loads(arguments)["prompt"]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return ""
     return request.strip() if isinstance(request, str) else ""

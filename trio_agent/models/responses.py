@@ -63,7 +63,7 @@ class Responses(ServedModel):
 
 
 class _OverHttp:
-    def __init__(self, link: "HttpLink", encoder: RequestEncoder, turn: TurnState) -> None:
+    def __init__(self, link: HttpLink, encoder: RequestEncoder, turn: TurnState) -> None:
         self._link = link
         self._encoder = encoder
         self._turn = turn
@@ -97,7 +97,7 @@ class _OverWebSocket(_OverHttp):
     """HTTP remains for remote compaction, and for when the socket is given up."""
 
     def __init__(
-        self, link: "HttpLink", encoder: RequestEncoder, turn: TurnState, socket: "ResponsesSocket"
+        self, link: HttpLink, encoder: RequestEncoder, turn: TurnState, socket: ResponsesSocket
     ) -> None:
         super().__init__(link, encoder, turn)
         self._socket = socket

@@ -37,7 +37,7 @@ class RequestEncoder:
         self.plain_models: set[str | None] = set()
         """The models that must not be asked for encrypted reasoning."""
 
-    def sibling(self) -> "RequestEncoder":
+    def sibling(self) -> RequestEncoder:
         """One that can work at the same time as this one, and learns what this one does."""
         sibling = RequestEncoder(chat_response_format=self._chat_response_format)
         sibling.plain_models = self.plain_models

@@ -83,7 +83,7 @@ class ResponsesSocket:
             # Sockets expire, which is not worth a backoff.
             await self._exchange(prompt, _Frames(on_event, self._turn), generate=True)
 
-    async def _exchange(self, prompt: Prompt, frames: "_Frames", *, generate: bool) -> None:
+    async def _exchange(self, prompt: Prompt, frames: _Frames, *, generate: bool) -> None:
         if not self._socket.is_open:
             await self._reconnect()
             frames.begun = True  # nothing on a new socket can be left over
@@ -119,7 +119,7 @@ class ResponsesSocket:
             return self._encoder.increment(options, fields, prompt.items[place:])
         return await self._encoder.whole(options, fields, prompt)
 
-    async def _send_and_read(self, request: bytes, frames: "_Frames") -> None:
+    async def _send_and_read(self, request: bytes, frames: _Frames) -> None:
         socket, progress = self._socket, Progress(self._endpoint)
         with progress.scope:
             try:

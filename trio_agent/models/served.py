@@ -32,7 +32,7 @@ class ServerOptions(TypedDict, total=False):
     ssl_context: ssl.SSLContext | None
     ca_bundle: str | os.PathLike[str] | None
     proxy: str | None
-    client: "httpx.AsyncClient | None"
+    client: httpx.AsyncClient | None
 
 
 def _load_httpx() -> None:
@@ -68,7 +68,7 @@ class ServedModel:
         ssl_context: ssl.SSLContext | None = None,
         ca_bundle: str | os.PathLike[str] | None = None,
         proxy: str | None = None,
-        client: "httpx.AsyncClient | None" = None,
+        client: httpx.AsyncClient | None = None,
     ) -> None:
         _load_httpx()  # here, so that neither `import` nor a turn waits for it
         from .direct import Pool
@@ -109,7 +109,7 @@ class ServedModel:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} at {self._endpoint.shown_url}>"
 
-    def _new_link(self) -> "HttpLink":
+    def _new_link(self) -> HttpLink:
         self._check_for_a_key()
         return self._link_maker()
 

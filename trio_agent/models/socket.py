@@ -42,7 +42,7 @@ _NO_UPGRADE = "The server gave no proper answer to the upgrade"
 @asynccontextmanager
 async def open_socket(
     endpoint: Endpoint, headers: Mapping[str, str] | None = None
-) -> AsyncIterator["Socket"]:
+) -> AsyncIterator[Socket]:
     """A `Socket` for the length of a block."""
     async with open_lone_nursery() as nursery:
         socket = Socket(endpoint)
@@ -119,7 +119,7 @@ class Socket:
         """`get_message` would take a pass of the scheduler for each."""
         try:
             return self._peer._recv_channel.receive_nowait() if self._peer else None
-        except (trio.WouldBlock, trio.EndOfChannel, trio.ClosedResourceError):
+        except trio.WouldBlock, trio.EndOfChannel, trio.ClosedResourceError:
             return None
 
     @contextmanager
@@ -127,7 +127,7 @@ class Socket:
         assert self._peer is not None, "The socket was never opened."
         try:
             yield self._peer
-        except (trio_websocket.ConnectionClosed, LocalProtocolError):
+        except trio_websocket.ConnectionClosed, LocalProtocolError:
             self.close()
             with self._endpoint.redacting():
                 raise self._why_closed(self._peer.closed) from None
@@ -157,9 +157,7 @@ class Socket:
         finally:
             self._life.cancel()
 
-    async def _upgrade(
-        self, reader: trio.Nursery, line: "_Line", headers: Mapping[str, str]
-    ) -> None:
+    async def _upgrade(self, reader: trio.Nursery, line: _Line, headers: Mapping[str, str]) -> None:
         endpoint = self._endpoint
         sent = {**endpoint.headers, **{name.lower(): value for name, value in headers.items()}}
         stream: Any = line  # it takes any stream, and is annotated for two kinds

@@ -21,9 +21,7 @@ _NOT_IN_GIT = Unread(
 )
 
 
-async def take_baseline(
-    root: Path, spawner: Spawner, permissions: Permissions
-) -> "Baseline | None":
+async def take_baseline(root: Path, spawner: Spawner, permissions: Permissions) -> Baseline | None:
     repository = await trio.to_thread.run_sync(find_repository, root, permissions)
     if repository is None:
         return None

@@ -52,7 +52,7 @@ async def with_settings(repository: Repository, spawner: Spawner) -> Repository:
 
 
 @asynccontextmanager
-async def open_git(repository: Repository, spawner: Spawner) -> AsyncIterator["Git"]:
+async def open_git(repository: Repository, spawner: Spawner) -> AsyncIterator[Git]:
     # Not in the temp folder, where a sandboxed command could write a config for git to obey.
     home_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="diff-", dir=home_folder())).absolute()

@@ -75,7 +75,7 @@ def _read(disk: Disk, path: Path, room: int) -> State:
         if status and room < status.st_size <= MAX_FILE_BYTES:
             raise OSError(errno.EFBIG, f"the changed files are over {MAX_SNAPSHOT_BYTES:,} bytes")
         return disk.read(path, status)
-    except (NotAFile, NotADirectoryError, FileNotFoundError):
+    except NotAFile, NotADirectoryError, FileNotFoundError:
         return None
     except OSError as error:
         return Unread(str(error.strerror), fingerprint(status) if status else ())

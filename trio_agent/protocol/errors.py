@@ -9,7 +9,7 @@ class AgentError(Exception):
     """The base of all trio-agent errors. Two are equal if their type and message are."""
 
     code: ClassVar[str] = "error"
-    by_code: ClassVar[dict[str, type["AgentError"]]] = {}
+    by_code: ClassVar[dict[str, type[AgentError]]] = {}
 
     def __init_subclass__(cls) -> None:
         cls.by_code.setdefault(cls.code, cls)

@@ -342,7 +342,7 @@ class AgentEvent(_OfSession):
     type: ClassVar[Literal["agent_event"]] = "agent_event"
     agent: str
     thread_id: str
-    event: "Event"
+    event: Event
 
 
 @attrs.frozen(kw_only=True)

@@ -73,7 +73,7 @@ class UserInput:
     """Changes to the thread's settings. A turn that is already running keeps its own."""
     output_schema: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
     """A JSON Schema for the answer, if this input starts a turn."""
-    output_type: "builtins.type | None" = attrs.field(default=None, kw_only=True)
+    output_type: builtins.type | None = attrs.field(default=None, kw_only=True)
     """Or a class, of which `result.output` is then an instance."""
     max_steps: int | None = attrs.field(default=None, kw_only=True, validator=optional(COUNT))
     max_tokens: int | None = attrs.field(default=None, kw_only=True, validator=optional(COUNT))

@@ -70,7 +70,7 @@ class Settings:
     )
     """By default the model's provider decides."""
 
-    def updated(self, changes: "Settings") -> "Settings":
+    def updated(self, changes: Settings) -> Settings:
         chosen = attrs.asdict(changes, recurse=False, filter=lambda _, value: value is not None)
         if changes.provider not in (None, self.provider):
             chosen.setdefault("model", None)  # one provider's names mean nothing to another
@@ -112,13 +112,13 @@ class Constraints:
                 )
 
 
-def positive(_: object, field: "attrs.Attribute[Any]", value: float) -> None:
+def positive(_: object, field: attrs.Attribute[Any], value: float) -> None:
     """An attrs validator for sizes and waits."""
     if not 0 < value < math.inf:
         raise ValueError(f"{field.name} must be a number above 0, not {value!r}.")
 
 
-def not_negative(_: object, field: "attrs.Attribute[Any]", value: float) -> None:
+def not_negative(_: object, field: attrs.Attribute[Any], value: float) -> None:
     if not 0 <= value < math.inf:
         raise ValueError(f"{field.name} must be a number from 0 up, not {value!r}.")
 

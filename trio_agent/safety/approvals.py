@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .policy import Verdict
 
 
-def why_ask(verdict: "Verdict", settings: Settings, *, escalated: bool) -> str | None:
+def why_ask(verdict: Verdict, settings: Settings, *, escalated: bool) -> str | None:
     """Why a command that is not forbidden needs approval, if it does."""
     by_rule = verdict.reason if verdict.decision == "prompt" or verdict.dangerous else ""
     if escalated:  # whatever the rules allow

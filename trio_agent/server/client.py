@@ -31,7 +31,7 @@ class Transport(Protocol):
 
 
 class Client:
-    def __init__(self, transport: Transport, on_close: Callable[["Client"], None]) -> None:
+    def __init__(self, transport: Transport, on_close: Callable[[Client], None]) -> None:
         self.initialized = False
         self.experimental = False
         self.opted_out: frozenset[str] = frozenset()
@@ -82,7 +82,7 @@ class Client:
         self._writing.deadline = min(self._writing.deadline, limit)
         self._wakeup.unpark()
 
-    async def read(self, handle: Callable[["Client", bytes], None]) -> None:
+    async def read(self, handle: Callable[[Client, bytes], None]) -> None:
         """Return when the client has no more to say. It may still be listening."""
         with self._reading, suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             while messages := await self._transport.receive():
@@ -104,7 +104,7 @@ class Client:
                         self._unsent -= size
                     else:
                         await self._wakeup.park()
-            except (trio.BrokenResourceError, trio.ClosedResourceError):
+            except trio.BrokenResourceError, trio.ClosedResourceError:
                 pass
             finally:
                 self.close()

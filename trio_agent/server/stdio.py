@@ -35,7 +35,7 @@ class Pipes:
         try:
             await trio.lowlevel.wait_readable(self._input.fileno())
             return os.read(self._input.fileno(), READ_BYTES)  # noqa: ASYNC232 - it does not block
-        except (OSError, ValueError):  # a plain file cannot be waited for, nor a closed one
+        except OSError, ValueError:  # a plain file cannot be waited for, nor a closed one
             return await self._input.receive_some(READ_BYTES)
 
     async def send(self, messages: list[bytes]) -> None:

@@ -59,7 +59,7 @@ class LoadedThread:
         audience: Audience,
         info: ThreadInfo | None,
         tools: Sequence[Tool],
-        on_closed: Callable[["LoadedThread"], None],
+        on_closed: Callable[[LoadedThread], None],
     ) -> None:
         """With no `info`, the thread is a new one."""
         self.store = store

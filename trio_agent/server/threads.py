@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from .. import FileStore, Settings, Store, ThreadCatalog, ThreadInfo, Tool, TurnStarted
+from ..protocol.abilities import offers
 from ..store.catalog import ThreadEditor, ThreadFinder
 from .audience import Audience
 from .client import Client
@@ -142,9 +143,9 @@ class Threads:
         if thread_id in self.loaded:
             return self.loaded[thread_id].info
         store = self.store_of(thread_id)
-        if isinstance(store, ThreadFinder):
+        if offers(store, ThreadFinder):
             return await store.thread_info(thread_id)
-        assert isinstance(store, ThreadCatalog)
+        assert offers(store, ThreadCatalog)
         for archived in (False, True):
             found = await listed(store, archived, lambda each: each.id == thread_id, enough=1)
             if found:

@@ -126,7 +126,7 @@ class _Socket:
             try:
                 self._protocol.receive_data(bytes(data))
                 self._events.extend(self._protocol.events())
-            except (ProtocolError, ValueError):
+            except ProtocolError, ValueError:
                 return None
         return self._events.popleft()
 

@@ -39,9 +39,9 @@ _NO_CHOICES = Settings()
 class Tree:
     limits: SubAgents
     tasks_given: int = 0
-    askers: dict[str, "Agent"] = attrs.Factory(dict)
+    askers: dict[str, Agent] = attrs.Factory(dict)
     """Who waits for the answer to each open request."""
-    waiters: list["Agent"] = attrs.Factory(list)
+    waiters: list[Agent] = attrs.Factory(list)
 
 
 @attrs.define(eq=False)
@@ -60,9 +60,9 @@ class Delivery:
 class Seat:
     """An agent's open session."""
 
-    host: "Host"
-    services: "Services"
-    director: "Director"
+    host: Host
+    services: Services
+    director: Director
     nursery: trio.Nursery
 
 
@@ -70,7 +70,7 @@ class Agent:
     """Stopping is synchronous all the way down, so a tree needs one grace period."""
 
     def __init__(
-        self, tree: Tree, parent: "Agent | None" = None, origin: AgentSpawned | None = None
+        self, tree: Tree, parent: Agent | None = None, origin: AgentSpawned | None = None
     ) -> None:
         self.tree = tree
         self.parent = parent
@@ -128,13 +128,13 @@ class Agent:
         assert self.parent.seat is not None, "A session outlives those of its children."
         return self.parent.seat
 
-    def family(self) -> Iterator["Agent"]:
+    def family(self) -> Iterator[Agent]:
         """It, and every agent below it."""
         yield self
         for child in self.children.values():
             yield from child.family()
 
-    def find(self, path: str) -> "Agent":
+    def find(self, path: str) -> Agent:
         for agent in self.root.family():
             if agent.path == path:
                 return agent
@@ -146,7 +146,7 @@ class Agent:
         if waiter is not None and waiter.seat is not None:
             waiter.seat.services.mailbox.wake()
 
-    def asker_of(self, request_id: str) -> "Director | None":
+    def asker_of(self, request_id: str) -> Director | None:
         """The session of another agent that waits for the answer to this request."""
         asker = self.tree.askers.get(request_id, self)
         return asker.seat.director if asker is not self and asker.seat else None
@@ -186,7 +186,7 @@ class Agent:
             raise _unknown(mail.recipient)
         return None
 
-    def interrupt(self) -> list["LiveTurn"]:
+    def interrupt(self) -> list[LiveTurn]:
         """Stop it and all below it. Their mail waits for a later turn."""
         turns: list[LiveTurn] = []
         for agent in self.root.family():  # its mail may wait for an agent above it to open

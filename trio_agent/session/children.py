@@ -23,8 +23,8 @@ _READ_ONLY = Settings(sandbox_mode="read-only", approval_policy="never")
 
 @asynccontextmanager
 async def watched(
-    opening: AbstractAsyncContextManager["Session"], show: Callable[[Event], None]
-) -> AsyncIterator["Session"]:
+    opening: AbstractAsyncContextManager[Session], show: Callable[[Event], None]
+) -> AsyncIterator[Session]:
     """Cancelling the block aborts the turn, and `show` still gets that turn's ending."""
 
     async def show_all(events: Subscription[Event]) -> None:
@@ -38,13 +38,13 @@ async def watched(
 
 @attrs.frozen
 class Children:
-    _open_session: Callable[..., AbstractAsyncContextManager["Session"]]
+    _open_session: Callable[..., AbstractAsyncContextManager[Session]]
     _parent: Equipment
     _limits: Limits
 
     def open(
         self, settings: Settings, *, steps: int | None = None, project_context: bool = True
-    ) -> AbstractAsyncContextManager["Session"]:
+    ) -> AbstractAsyncContextManager[Session]:
         workspace, context = (
             self._parent.workspace,
             self._parent.context if project_context else None,

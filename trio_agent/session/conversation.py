@@ -105,7 +105,7 @@ class Conversation:
         except AgentError as error:
             self.close("failed", type(error)(self._realtime.redacted(error.message)))
 
-    async def _receive_all(self, socket: "Socket") -> None:
+    async def _receive_all(self, socket: Socket) -> None:
         with trio.move_on_after(self._realtime.start_timeout) as starting:
             while not self._dialogue.started:
                 self._dialogue.feed(await socket.receive(), trio.current_time())
@@ -114,7 +114,7 @@ class Conversation:
         while True:
             self._dialogue.feed(await socket.receive(), trio.current_time())
 
-    async def _send_all(self, socket: "Socket") -> None:
+    async def _send_all(self, socket: Socket) -> None:
         while True:
             while not self._unsent:
                 await self._news.park()

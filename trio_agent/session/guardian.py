@@ -56,7 +56,7 @@ class Guardian:
                 for _ in range(guardian.ATTEMPTS - 1):
                     try:
                         return await _ask(child, prompt)
-                    except (InvalidOutput, ValueError):
+                    except InvalidOutput, ValueError:
                         prompt = 'Answer with one JSON object, with "outcome" "allow" or "deny".'
                 return await _ask(child, prompt)
             finally:

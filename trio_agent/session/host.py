@@ -86,7 +86,7 @@ class Host:
         if self._reactor is not None:
             self._reactor.shut_down()
 
-    def for_the_child(self, child: Agent) -> "Host":
+    def for_the_child(self, child: Agent) -> Host:
         resume = child.thread_id if child.first_records is None else None
         extensions = tuple(each for each in self.extensions if getattr(each, "for_sub_agents", 0))
         return attrs.evolve(

@@ -1,6 +1,5 @@
 """The form that a turn's answer must have."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import attrs
 import orjson
 
 from ..protocol.errors import InvalidInput, InvalidOutput
+from ..protocol.exact_json import load_json
 from ..protocol.ops import UserInput
 from ..tools.shapes import Mismatch, shape_of
 
@@ -21,7 +21,7 @@ class OutputForm:
     def parse(self, text: str) -> Any:
         """Some servers ignore the schema, so the answer is checked here too."""
         try:
-            return self._convert(json.loads(text))
+            return self._convert(load_json(text))
         except Mismatch as error:
             raise InvalidOutput(f"The answer does not fit: {error}.") from error
         except (ValueError, RecursionError) as error:

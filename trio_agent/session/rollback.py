@@ -55,9 +55,7 @@ class RollbackTask:
     def abort(self, transcript: Transcript) -> None:
         """History and the files are as they were."""
 
-    async def _undo(
-        self, bench: "Workbench", dropped: tuple[str, ...], context: TaskContext
-    ) -> None:
+    async def _undo(self, bench: Workbench, dropped: tuple[str, ...], context: TaskContext) -> None:
         diffs = await self._diffs_of(dropped, str(bench.workspace.path))
         permissions = bench.permissions(context.turn.settings, context.turn.turn_id)
         paths = await bench.changes.undo([each.diff for each in diffs if each.diff], permissions)

@@ -43,7 +43,7 @@ class Toolbox:
     """A sub-agent's shares the root's MCP servers, and has the root's tools as they are now."""
 
     def __init__(
-        self, equipment: Equipment, spawner: Spawner, warn: Warn, root: "Toolbox | None"
+        self, equipment: Equipment, spawner: Spawner, warn: Warn, root: Toolbox | None
     ) -> None:
         self.spawner = spawner
         self.bench: Workbench | None = None
@@ -137,7 +137,7 @@ class Toolbox:
         if self.hub is not None and self.hub.has_servers:
             await self.hub.wait_for(text)
 
-    def require_bench(self) -> "Workbench":
+    def require_bench(self) -> Workbench:
         if self.bench is None:
             raise InvalidInput("This session has no workspace. Open it with workspace=.")
         return self.bench

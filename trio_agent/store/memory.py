@@ -79,13 +79,13 @@ class MemoryStore:
         ]
         return [thread.describe() for thread in threads[page(limit, offset)]]
 
-    async def _find(self, thread_id: str) -> "_Thread":
+    async def _find(self, thread_id: str) -> _Thread:
         await trio.lowlevel.checkpoint()
         if thread_id not in self._threads:
             raise ThreadNotFound(f"This MemoryStore has no thread {thread_id}.")
         return self._threads[thread_id]
 
-    def _touch(self, thread: "_Thread") -> None:
+    def _touch(self, thread: _Thread) -> None:
         thread.updated_at = time.time()
         self._threads[thread.id] = self._threads.pop(thread.id)
 

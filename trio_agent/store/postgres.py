@@ -59,7 +59,7 @@ class PostgresStore:
         self._pool = Pool(conninfo, connections, timeout)
         self._copy = partial(type(self), conninfo, connections=connections, timeout=timeout)
 
-    def __reduce__(self) -> tuple[Callable[[], "PostgresStore"], tuple[()]]:
+    def __reduce__(self) -> tuple[Callable[[], PostgresStore], tuple[()]]:
         """A copy has connections and claims of its own."""
         return self._copy, ()
 
@@ -118,7 +118,7 @@ class PostgresStore:
     async def _change(
         self, statement: str, thread_id: str, *, unless_busy: bool = False, name: str | None = None
     ) -> None:
-        def change(connection: "Connection") -> None:
+        def change(connection: Connection) -> None:
             with connection.transaction():
                 row = _find(connection, sql.LOCK, thread_id)
                 if unless_busy:
@@ -129,7 +129,7 @@ class PostgresStore:
         await self._pool.run(change)
 
     @asynccontextmanager
-    async def _new_log(self, thread_id: str) -> AsyncIterator["_PostgresLog"]:
+    async def _new_log(self, thread_id: str) -> AsyncIterator[_PostgresLog]:
         """It stays open only if the block succeeds."""
         check_thread_id(thread_id)
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -153,7 +153,7 @@ class PostgresStore:
 
 
 class _PostgresLog:
-    def __init__(self, pool: "Pool", thread_id: str) -> None:
+    def __init__(self, pool: Pool, thread_id: str) -> None:
         self._pool = pool
         self._id = thread_id
         self._writer = secrets.randbits(63)
@@ -163,13 +163,13 @@ class _PostgresLog:
         self._claim_in_flight = threading.Lock()
         pool.hold(self)
 
-    def create(self, connection: "Connection") -> None:
+    def create(self, connection: Connection) -> None:
         values = {**self._claim, "format": FORMAT_VERSION}
         with self._claiming():
             if not connection.execute(sql.CREATE, values).rowcount:
                 raise StoreError(f"Thread {self._id} exists already.")
 
-    def claim(self, connection: "Connection") -> _Row:
+    def claim(self, connection: Connection) -> _Row:
         with self._claiming(), connection.transaction():
             row = _find(connection, sql.LOCK, self._id)
             if row.archived:
@@ -189,7 +189,7 @@ class _PostgresLog:
             if self._closed:  # `aclose` may have tired of waiting
                 self._pool.release_soon(self._id, self._writer)
 
-    def _release(self, connection: "Connection") -> None:
+    def _release(self, connection: Connection) -> None:
         with self._claim_in_flight:
             connection.execute(sql.RELEASE, self._claim)
 
@@ -205,7 +205,7 @@ class _PostgresLog:
             await self._pool.run(partial(self._insert, batch, self._length + first))
         self._length += len(records)
 
-    def _insert(self, records: Sequence[Record], start: int, connection: "Connection") -> None:
+    def _insert(self, records: Sequence[Record], start: int, connection: Connection) -> None:
         message = next((each for each in records if isinstance(each, UserMessage)), None)
         turn = next((each for each in records if isinstance(each, TurnStarted)), None)
         values = {
@@ -240,11 +240,11 @@ class _PostgresLog:
         await trio.lowlevel.checkpoint()
 
 
-def _find(connection: "Connection", statement: str, thread_id: str) -> _Row:
+def _find(connection: Connection, statement: str, thread_id: str) -> _Row:
     return _Row(*_row_of(statement, thread_id, connection))
 
 
-def _row_of(statement: str, thread_id: str, connection: "Connection") -> Sequence[Any]:
+def _row_of(statement: str, thread_id: str, connection: Connection) -> Sequence[Any]:
     if (row := connection.execute(statement, [thread_id]).fetchone()) is None:
         raise ThreadNotFound(f"There is no thread {thread_id} in this database.")
     return tuple(row)
@@ -255,12 +255,12 @@ def _info(row: Sequence[Any]) -> ThreadInfo:
     return ThreadInfo(thread_id, created, updated, _from_json(text) or "", _from_json(cwd), name)
 
 
-def _check_free(connection: "Connection", row: _Row, thread_id: str) -> None:
+def _check_free(connection: Connection, row: _Row, thread_id: str) -> None:
     if row.owner is not None and connection.execute(sql.IS_ALIVE, [row.owner]).rowcount:
         raise busy_error(thread_id)
 
 
-def _read_slice(row: _Row, start: int, connection: "Connection") -> list[bytes]:
+def _read_slice(row: _Row, start: int, connection: Connection) -> list[bytes]:
     stop = min(row.length, start + RECORDS_PER_STATEMENT)
     wanted = {"key": row.key, "start": start, "stop": stop, "bytes": BYTES_PER_SLICE}
     return [data for (data,) in connection.execute(sql.READ, wanted, binary=True)]

@@ -14,7 +14,7 @@ class RegularTask:
     kind = "regular"
     span_name = "session_task.turn"
 
-    def __init__(self, bench: "Workbench | None" = None) -> None:
+    def __init__(self, bench: Workbench | None = None) -> None:
         self._bench = bench
 
     async def run(self, context: TaskContext) -> None:

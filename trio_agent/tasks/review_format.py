@@ -1,8 +1,8 @@
 """What a reviewer is told, and how its answer is read and shown."""
 
-import json
 from typing import Any, assert_never
 
+from ..protocol.exact_json import load_json
 from ..protocol.review import (
     BaseBranch,
     Commit,
@@ -52,13 +52,13 @@ def review_prompt(target: ReviewTarget) -> str:
 def read_review(text: str) -> ReviewResult:
     """An answer in any other form is kept as the explanation, with no verdict."""
     try:
-        fields = json.loads(text[text.index("{") : text.rindex("}") + 1])
+        fields = load_json(text[text.index("{") : text.rindex("}") + 1])
         return ReviewResult(
             findings=tuple(map(_finding, fields["findings"])),
             correct=_VERDICTS.get(fields.get("overall_correctness")),
             explanation=_text(fields.get("overall_explanation")),
         )
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+    except AttributeError, LookupError, TypeError, ValueError:
         return ReviewResult(explanation=text)
 
 

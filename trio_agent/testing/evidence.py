@@ -49,7 +49,7 @@ class Evidence:
     """With those that a compaction or a rollback has left to the store."""
     stored_history: tuple[Item, ...] = ()
     next_turn: TurnResult | None = None
-    sub_agents: dict[str, "Evidence"] = attrs.Factory(dict)
+    sub_agents: dict[str, Evidence] = attrs.Factory(dict)
     """That of each sub-agent, by its thread's id."""
     source: Subscription[Event] | None = None
 
@@ -70,7 +70,7 @@ class Evidence:
         for each in (self, *self.sub_agents.values()):
             each.stops.append(each.stop_now())
 
-    def about(self, turn_id: str) -> "Evidence":
+    def about(self, turn_id: str) -> Evidence:
         self.catch_up()
         return next((each for each in self.sub_agents.values() if turn_id in each.turns), self)
 

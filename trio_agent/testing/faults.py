@@ -104,7 +104,7 @@ FAULTS = (OUTER_CANCELLATION, *_ACTIONS)
 
 
 async def disturb_turn(
-    chaos: "Chaos",
+    chaos: Chaos,
     *replies: Scripted,
     faults: Collection[str] = FAULTS,
     task: SessionTask | None = None,

@@ -25,13 +25,13 @@ class Reply:
     parts: tuple[Part, ...] = ()
     status: int = 200
     headers: Mapping[str, str] = attrs.field(factory=dict)
-    _cut: "tuple[int, Reply] | None" = None
+    _cut: tuple[int, Reply] | None = None
 
-    def __add__(self, other: "Reply") -> "Reply":
+    def __add__(self, other: Reply) -> Reply:
         status, headers = max(self.status, other.status), {**self.headers, **other.headers}
         return Reply(self.parts + other.parts, status, headers, self._cut or other._cut)
 
-    def cut_at(self, byte: int, then: "Reply | None" = None) -> "Reply":
+    def cut_at(self, byte: int, then: Reply | None = None) -> Reply:
         """This reply, with the connection dropped after that many bytes, or with `then` there."""
         return attrs.evolve(self, cut=(byte, then or drops()))
 

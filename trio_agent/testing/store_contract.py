@@ -19,6 +19,7 @@ from .. import (
     load_history,
     open_session,
 )
+from ..protocol.abilities import offers
 from ..store import ThreadCatalog, ThreadEditor, ThreadFinder, ThreadInfo, read_all
 from .replies import calls, fails, thinks
 from .scripted import ScriptedModel
@@ -108,7 +109,7 @@ async def a_session_resumes_as_it_was(store: Store) -> None:
 
 
 async def the_newest_activity_is_listed_first(store: Store) -> None:
-    if not isinstance(store, ThreadCatalog):
+    if not offers(store, ThreadCatalog):
         return
     started = TurnStarted(turn_id="turn", model="model", cwd="/project")
     older = await _add(store, started, _message(" First\nwords"), _message("Later"))
@@ -123,7 +124,7 @@ async def the_newest_activity_is_listed_first(store: Store) -> None:
 
 
 async def an_archived_thread_is_read_but_not_resumed(store: Store) -> None:
-    if not isinstance(store, ThreadCatalog):
+    if not offers(store, ThreadCatalog):
         return
     async with aclosing(await store.create(thread_id := _new_id())) as log:
         await log.append([_message("Kept")])
@@ -145,7 +146,7 @@ async def an_archived_thread_is_read_but_not_resumed(store: Store) -> None:
 
 
 async def a_name_shows_in_the_list(store: Store) -> None:
-    if not (isinstance(store, ThreadEditor) and isinstance(store, ThreadCatalog)):
+    if not (offers(store, ThreadEditor) and offers(store, ThreadCatalog)):
         return
     async with aclosing(await store.create(thread_id := _new_id())):
         for given, kept in ((" Two\nlines ", "Two lines"), (" ", None), ("é", "é"), (None, None)):
@@ -159,7 +160,7 @@ async def a_name_shows_in_the_list(store: Store) -> None:
 
 
 async def a_deleted_thread_is_gone(store: Store) -> None:
-    if not isinstance(store, ThreadEditor):
+    if not offers(store, ThreadEditor):
         return
     async with aclosing(await store.create(thread_id := _new_id())) as log:
         await log.append([_message("Secret")])
@@ -175,11 +176,11 @@ async def a_deleted_thread_is_gone(store: Store) -> None:
 
 
 async def a_thread_is_found_by_its_id(store: Store) -> None:
-    if not isinstance(store, ThreadFinder):
+    if not offers(store, ThreadFinder):
         return
     found = await store.thread_info(thread_id := await _add(store, _message("Found")))
     _expect((found.id, found.preview), (thread_id, "Found"), "the thread's info")
-    if isinstance(store, ThreadCatalog):
+    if offers(store, ThreadCatalog):
         await store.archive(thread_id)
         listed = await _listed(store, thread_id, archived=True)
         _expect(await store.thread_info(thread_id), listed, "an archived thread's info")

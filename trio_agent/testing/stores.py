@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import trio
 
+from ..protocol.abilities import offers
 from ..protocol.errors import StoreError
 from ..protocol.records import Record
 from ..store import MemoryStore, Store, ThreadCatalog, ThreadEditor, ThreadInfo, ThreadLog, read_all
@@ -65,12 +66,12 @@ class FaultyStore:
         return await self._catalog().list(limit=limit, offset=offset, archived=archived, **more)
 
     def _catalog(self) -> ThreadCatalog:
-        if not isinstance(self._store, ThreadCatalog):
+        if not offers(self._store, ThreadCatalog):
             raise StoreError(f"{type(self._store).__name__} cannot list or archive threads.")
         return self._store
 
     def _editor(self) -> ThreadEditor:
-        if not isinstance(self._store, ThreadEditor):
+        if not offers(self._store, ThreadEditor):
             raise StoreError(f"{type(self._store).__name__} cannot rename or delete threads.")
         return self._store
 

@@ -13,7 +13,7 @@ def parsed(arguments: str) -> Any:
     try:
         value = orjson.loads(arguments.strip() or "{}")
         orjson.dumps([[[[[[[[value]]]]]]]])  # as deep as in any of our messages
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+    except orjson.JSONDecodeError, orjson.JSONEncodeError:
         return arguments
     return value
 

@@ -2,12 +2,12 @@
 
 import functools
 import inspect
-import json
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, overload
 
 import trio
 
+from ..protocol.exact_json import load_json
 from ..protocol.requests import ToolApprovalRequest
 from ..protocol.tool_spec import ToolSpec
 from .base import Parallel, ToolContext, ToolError
@@ -65,7 +65,7 @@ class FunctionTool(Generic[P, R]):
     def _parse(self, arguments: str) -> dict[str, Any]:
         try:
             # Not orjson, which would round a long integer to a float.
-            value = json.loads(arguments.strip() or "{}", parse_constant=_refuse_constant)
+            value = load_json(arguments.strip() or "{}", parse_constant=_refuse_constant)
             values: dict[str, Any] = self._arguments.parse(value, "")
         except Mismatch as error:
             raise ToolError(f"Invalid arguments for {self.spec.name}: {error}.") from error

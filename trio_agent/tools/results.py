@@ -47,7 +47,7 @@ async def as_result(value: object, token: StopToken) -> ToolResult:
                     pieces.append("\n[… the rest of the result is left out …]")
                     break
                 await trio.lowlevel.cancel_shielded_checkpoint()
-    except (RuntimeError, TypeError, ValueError):  # this must not read as the tool's failure
+    except RuntimeError, TypeError, ValueError:  # this must not read as the tool's failure
         return ToolResult(repr(value))
     return ToolResult("".join(pieces))
 

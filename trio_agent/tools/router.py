@@ -1,6 +1,5 @@
 """The tools of one request: it advertises them, and runs the calls that come back."""
 
-import json
 import logging
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -9,6 +8,7 @@ import attrs
 import trio
 
 from ..protocol.errors import explain
+from ..protocol.exact_json import load_json
 from ..protocol.items import ToolCall
 from ..protocol.text import shorten
 from .base import CallInterrupted, Tool, ToolContext, ToolError, ToolResult
@@ -34,7 +34,7 @@ class ToolRouter:
         if not callable(parallel):
             return parallel
         try:
-            return parallel(json.loads(call.arguments))
+            return parallel(load_json(call.arguments))
         except Exception:  # bad arguments, most likely, and running alone is always safe
             return False
 

@@ -69,7 +69,7 @@ def shape_of(kind: Any, within: tuple[object, ...] = ()) -> Shape:
         return shape_of(args[0], within)
     if isinstance(kind, typing.NewType):
         return shape_of(kind.__supertype__, within)
-    if type(kind).__name__ == "TypeAliasType":  # a `type` statement, from Python 3.12
+    if isinstance(kind, typing.TypeAliasType):
         return shape_of(kind.__value__, (*within, kind))
     if origin in (Any, object):
         return Shape({}, lambda value, _: value)

@@ -14,6 +14,7 @@ from ..hooks import Hook, HookEvent, HookRunner, Outcome
 from ..protocol.codec import converter
 from ..protocol.errors import HookStopped, LimitReached
 from ..protocol.events import HookCompleted, HookStarted
+from ..protocol.exact_json import load_json
 from ..protocol.items import Notice, ToolCall, UserMessage, new_id
 from ..protocol.requests import (
     ApprovalRequest,
@@ -164,8 +165,8 @@ class TurnHooks:
 
 def _as_object(text: str) -> dict[str, Any]:
     try:
-        value = json.loads(text.strip() or "{}")
-    except (ValueError, RecursionError):
+        value = load_json(text.strip() or "{}")
+    except ValueError:
         value = None
     return value if isinstance(value, dict) else {"input": text}
 

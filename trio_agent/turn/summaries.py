@@ -21,6 +21,7 @@ from ..models import (
     Warned,
 )
 from ..models.routing import Route
+from ..protocol.abilities import offers
 from ..protocol.errors import BadRequest, ContextWindowExceeded, ModelError, StreamFailed
 from ..protocol.items import AgentMessage, Compaction, Item, Notice, Reasoning
 from ..protocol.settings import CompactionStrategy
@@ -115,7 +116,7 @@ class Summariser:
         return _the_compaction(answer.items())
 
     async def _by_endpoint(self, prompt: Prompt) -> Summary:
-        if not isinstance(self._connection, RemoteCompactor):
+        if not offers(self._connection, RemoteCompactor):
             raise BadRequest("This model has no endpoint for compaction.")
         answer = _Answer(self._transcript)
         await self._connection.compact(prompt, answer.on_event)

@@ -1,26 +1,23 @@
 """Adopt, find, signal and reap the descendants of this process."""
 
-import ctypes
 import os
 import signal
 import sys
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
-from .pidfd import open_pidfd
+from .kernel import become_subreaper, open_pidfd, signal_pidfd
 
 CAN_ADOPT = sys.platform == "linux"
 SWEEP_INTERVAL = 0.02  # Adopting an orphan raises no signal, so whoever is killing looks again.
 
-_PR_SET_CHILD_SUBREAPER = 36
-_LIBC = ctypes.CDLL(None, use_errno=True)
 _KERNEL_LISTS_CHILDREN = os.access(f"/proc/self/task/{os.getpid()}/children", os.R_OK)
 
 
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own, so that none can leave."""
-    if CAN_ADOPT and _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
-        raise OSError(ctypes.get_errno(), "Cannot become a subreaper")
+    if CAN_ADOPT:
+        become_subreaper()
 
 
 def reap(*, resume: Collection[int] = ()) -> tuple[dict[int, int], bool]:
@@ -67,7 +64,7 @@ def signal_group(group: int, signum: int) -> bool:
     """Return whether any process got the signal."""
     try:
         os.killpg(group, signum)
-    except (ProcessLookupError, PermissionError):
+    except ProcessLookupError, PermissionError:
         return False
     return True
 
@@ -82,7 +79,7 @@ def _signal_if_child_of(parents: Collection[int], pid: int, signals: Iterable[in
                 if pidfd is None:
                     os.kill(pid, signum)
                 else:
-                    signal.pidfd_send_signal(pidfd, signum)
+                    signal_pidfd(pidfd, signum)
         return True
     finally:
         if pidfd is not None:

@@ -8,8 +8,8 @@ import subprocess
 from contextlib import suppress
 
 from . import family, wire
+from .kernel import open_pidfd
 from .launch import launch
-from .pidfd import open_pidfd
 from .wakeups import Wakeups
 from .wire import Kind
 

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ...protocol.exact_json import load_json
+
 MAX_READ_BYTES = 2**20
 MAX_ENTRY_CHARS = 20_000
 
@@ -16,8 +18,8 @@ def load_inputs(path: Path) -> list[str]:
     with suppress(OSError), path.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - MAX_READ_BYTES, 0))
         for entry in file.read(MAX_READ_BYTES).splitlines():
-            with suppress(ValueError, LookupError, TypeError, RecursionError):
-                inputs.append(str(json.loads(entry)["text"]))
+            with suppress(ValueError, LookupError, TypeError):
+                inputs.append(str(load_json(entry)["text"]))
     return inputs
 
 

@@ -13,6 +13,7 @@ from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adap
 
 from nurseries.processes import ProcessTree
 
+from ...protocol.exact_json import load_json
 from ...protocol.text import well_formed
 from .. import limits
 from ..diagnosis import Diagnosis, oversized
@@ -88,10 +89,10 @@ def _parse(line: bytearray) -> SessionMessage | None:
     """A reply that was dropped here would leave its call waiting, so this forgives what it can."""
     text = line.decode("utf-8-sig", "replace")  # .NET starts its output with a byte order mark
     try:
-        value = json.loads(text)
+        value = load_json(text)
         if _ESCAPED_SURROGATE.search(text):
             value = json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
-    except (ValueError, RecursionError):
+    except ValueError:
         return None
     try:
         return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))

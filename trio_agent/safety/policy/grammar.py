@@ -11,7 +11,7 @@ MAX_PIPES = 500  # a long pipeline that ends in an error is slow after the last 
 _CHUNK = 512
 
 
-def syntax_tree(source: bytes, deadline: float) -> "Node | None":
+def syntax_tree(source: bytes, deadline: float) -> Node | None:
     """None if it takes too long. The deadline is on the thread's CPU clock, which ignores load."""
     from tree_sitter import Parser
 
@@ -28,7 +28,7 @@ def syntax_tree(source: bytes, deadline: float) -> "Node | None":
 
 
 @cache
-def _bash() -> "Language":
+def _bash() -> Language:
     import tree_sitter_bash
     from tree_sitter import Language
 

@@ -18,7 +18,7 @@ PARSE_LIMIT = 0.1  # seconds of CPU time
 @attrs.frozen
 class Command:
     argv: Argv
-    inner: tuple["Command", ...] = ()  # what it runs in its turn
+    inner: tuple[Command, ...] = ()  # what it runs in its turn
     transparent: bool = False  # it is as harmless as those are
 
     def passes(self, test: Callable[[Argv], object]) -> bool:

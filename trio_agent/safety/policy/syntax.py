@@ -71,17 +71,17 @@ class _Walk:
     source: bytes
     found: Syntax
     # The parser gives the words after a redirection to that redirection, not to the command.
-    strays: "defaultdict[int, list[Node]]" = attrs.Factory(lambda: defaultdict(list))
+    strays: defaultdict[int, list[Node]] = attrs.Factory(lambda: defaultdict(list))
     dashed: set[int] = attrs.Factory(set)  # it also drops the dash of `python - <<END`
 
-    def run(self, root: "Node") -> None:
+    def run(self, root: Node) -> None:
         pending = [root]
         while pending:
             node = pending.pop()
             self.found.plain &= node.type in _PLAIN
             pending += reversed(self._visit(node))
 
-    def _visit(self, node: "Node") -> "list[Node]":
+    def _visit(self, node: Node) -> list[Node]:
         """Take note of one node, and return those below it that are still to be visited."""
         kind, children = node.type, node.named_children
         if kind in _COMMANDS:
@@ -118,12 +118,12 @@ class _Walk:
         if not condition:
             self.found.doubt = _MISREAD
 
-    def _check_gaps(self, nodes: "list[Node]") -> None:
+    def _check_gaps(self, nodes: list[Node]) -> None:
         """The parser can pass over a line break or an escaped blank as if it were a space."""
         for left, right in pairwise(nodes):
             self._doubt_unless(_BLANKS.fullmatch(self.source, left.end_byte, right.start_byte))
 
-    def _command(self, node: "Node") -> None:
+    def _command(self, node: Node) -> None:
         children = node.children
         self._check_gaps(children)
         words: list[list[Node]] = []
@@ -146,7 +146,7 @@ class _Walk:
             self._doubt_unless(not _RESERVED.fullmatch(argv[0]))
             self.found.commands.append(argv)
 
-    def _collect_strays(self, statement: "Node") -> None:
+    def _collect_strays(self, statement: Node) -> None:
         last = statement.child_by_field_name("body")
         while last and last.type in _CHAINS:
             last = last.child_by_field_name("body") or last.named_children[-1]
@@ -161,7 +161,7 @@ class _Walk:
         else:
             self._doubt_unless(not strays)
 
-    def _heredoc(self, node: "Node") -> "list[Node]":
+    def _heredoc(self, node: Node) -> list[Node]:
         parts = {child.type: child for child in node.children}
         if not {"heredoc_start", "heredoc_body", "heredoc_end"} <= parts.keys():
             self.found.doubt = "a here-document has no end"
@@ -197,7 +197,7 @@ class _Walk:
         self._doubt_unless(scripts and text == f"`{scripts[0]}`")
         self.found.scripts += [re.sub(r"\\([$`\\])", r"\1", script) for script in scripts]
 
-    def _leaf(self, node: "Node") -> None:
+    def _leaf(self, node: Node) -> None:
         text = text_of(node)
         bare = _ESCAPED.sub("_", text)
         self._doubt_unless(not _SUBSTITUTION.search(bare.replace("$_", "$")))
@@ -205,7 +205,7 @@ class _Walk:
             self._doubt_unless("\n" not in text and not re.search(r"[<>]\(", bare))
 
 
-def _words_after(redirect: "Node") -> "list[Node]":
+def _words_after(redirect: Node) -> list[Node]:
     if redirect.type == "file_redirect":
         closes = any(child.type in (">&-", "<&-") for child in redirect.children)
         return redirect.children_by_field_name("destination")[0 if closes else 1 :]
@@ -215,7 +215,7 @@ def _words_after(redirect: "Node") -> "list[Node]":
     return []
 
 
-def _writes_no_file(redirect: "Node") -> bool:
+def _writes_no_file(redirect: Node) -> bool:
     operator = next((child.type for child in redirect.children if not child.is_named), "")
     target = read_word(redirect.children_by_field_name("destination")[:1])
     if operator == "<":  # bash itself opens a connection for /dev/tcp/HOST/PORT

@@ -50,11 +50,11 @@ def is_system_program(word: str) -> bool:
     return not slash or folder in _SYSTEM_FOLDERS
 
 
-def text_of(node: "Node") -> str:
+def text_of(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def read_word(nodes: "list[Node]") -> str:
+def read_word(nodes: list[Node]) -> str:
     """The one word that these adjacent nodes make."""
     quoted: list[str] = []
 
@@ -62,7 +62,7 @@ def read_word(nodes: "list[Node]") -> str:
         quoted.append(text)
         return _QUOTED
 
-    def read(node: "Node") -> str:
+    def read(node: Node) -> str:
         match node.type:
             case "concatenation" | "command_name":
                 return "".join(map(read, node.children))
@@ -93,7 +93,7 @@ def read_word(nodes: "list[Node]") -> str:
     return re.sub(_QUOTED, lambda _: next(pieces, TEXT), _PATTERN.sub(blank, bare))
 
 
-def _read_string(node: "Node") -> str:
+def _read_string(node: Node) -> str:
     source, done, pieces = node.text or b"", 1, []
     for child in node.named_children:
         if child.type != "string_content":

@@ -10,7 +10,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 import trio
 
-from nurseries.processes import ProcessTree, Spawner
+from nurseries.processes import ProcessTree, Spawner, open_memory_file
 
 from ..permissions import Permissions, Rules, access_to, real_path
 from .errors import SandboxUnavailable, unavailable
@@ -143,9 +143,8 @@ def _trusted_program(name: str, package: str, permissions: Permissions, rules: R
 
 
 def _memory_file(content: bytes, cleanup: ExitStack) -> int:
-    fd = os.memfd_create("sandbox")
+    fd = open_memory_file(content)
     cleanup.callback(os.close, fd)
-    os.pwrite(fd, content, 0)
     return fd
 
 

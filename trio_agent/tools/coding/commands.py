@@ -163,7 +163,7 @@ async def _type_in(terminal: Terminal, chars: str) -> bool:
             await terminal.type_in(chars)
         elif chars:
             terminal.stop()  # Ctrl-C, with no terminal to send it through
-    except (trio.BrokenResourceError, trio.ClosedResourceError):
+    except trio.BrokenResourceError, trio.ClosedResourceError:
         return False
     return True
 

@@ -1,10 +1,10 @@
 """`apply_patch`, as a freeform tool, a function tool and a command."""
 
-import json
 from pathlib import Path
 
 from ... import patches
 from ...protocol.events import FilesChanged
+from ...protocol.exact_json import load_json
 from ...protocol.requests import PatchApprovalRequest
 from ...protocol.tool_spec import ToolSpec
 from ..base import CallInterrupted, ToolContext, ToolError, ToolResult
@@ -67,8 +67,8 @@ async def _clear(bench: Workbench, context: ToolContext, plan: patches.Plan) -> 
 
 def _input_of(arguments: str) -> str:
     try:
-        text = json.loads(arguments)["input"]
-    except (ValueError, KeyError, RecursionError):
+        text = load_json(arguments)["input"]
+    except ValueError, KeyError:
         text = None
     if not isinstance(text, str):
         raise ToolError('The arguments of apply_patch must be {"input": "<the patch>"}.')
