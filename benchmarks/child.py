@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
@@ -60,7 +60,5 @@ async def open_child(main: Callable[[Link], Awaitable[None]], backend: str) -> A
 def run(descriptor: int) -> None:
     with Connection(descriptor) as connection:
         main, backend = connection.recv()
-        try:
+        with suppress(EOFError, BrokenPipeError, ConnectionResetError):
             anyio.run(partial(main, Link(connection)), backend=backend)
-        except* EOFError, BrokenPipeError, ConnectionResetError:
-            pass

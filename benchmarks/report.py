@@ -102,4 +102,4 @@ def _table(head: Row, body: Iterable[Row]) -> str:
     widths = [max(3, *map(len, column)) for column in columns]
     rows: list[Row] = list(zip(*columns, strict=True))
     rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths, strict=True))} |" for row in rows)

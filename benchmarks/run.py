@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import attrs
 
@@ -13,8 +13,6 @@ from .goals import Goal
 from .samples import Sample
 from .subjects import Library
 from .worker import Job, Worker, do_nothing, open_worker
-
-T = TypeVar("T")
 
 Effort = Literal["many", "some", "few", "heavy", "once"]
 Rounds = Mapping[Effort, tuple[int, int]]
@@ -79,7 +77,7 @@ class Run:
         self._workers.clear()
         await self._exits.aclose()
 
-    async def alternate(
+    async def alternate[T](
         self,
         effort: Effort,
         contenders: Sequence[T],

@@ -2,11 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import trio
-
-T = TypeVar("T")
 
 CHANNEL_SIZE = 1024
 """A reader is behind, and merging starts, once this many values wait, or half of the limit."""
@@ -17,7 +15,7 @@ class Lagged(Exception):
     """A reader fell too far behind. It has read every value up to the gap."""
 
 
-class Subscription(Generic[T]):
+class Subscription[T]:
     """One reader's values. Iterate with `async for`; leave the `with` block to unsubscribe."""
 
     def __init__(self, source: Broadcast[T]) -> None:
@@ -120,7 +118,7 @@ class Subscription(Generic[T]):
             ) from None
 
 
-class Broadcast(Generic[T]):
+class Broadcast[T]:
     """Hands each published value to every subscriber, through a bounded channel of its own.
 
     For a subscriber that is behind, `merge(earlier, later)` may return one value that stands

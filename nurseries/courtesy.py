@@ -10,11 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from time import monotonic, thread_time
-from typing import TypeVar
 
 import trio
-
-T = TypeVar("T")
 
 STINT_SECONDS = 0.002
 """Of the thread's CPU time. Giving way to an idle loop costs a tenth of that."""
@@ -71,7 +68,7 @@ def give_way() -> None:
     _stint.began, _stint.ends = monotonic(), thread_time() + STINT_SECONDS
 
 
-def giving_way(values: Iterable[T]) -> Iterator[T]:
+def giving_way[T](values: Iterable[T]) -> Iterator[T]:
     """The same values, for a loop with a light body. It reads up to `STRIDE` of them ahead."""
     rest = iter(values)
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import ParamSpec
 
 import trio
 
@@ -11,7 +10,6 @@ from .graceful import GracefulScope
 from .groups import lone, open_lone_nursery, without_cancelled
 from .tasks import describe, leaves
 
-P = ParamSpec("P")
 JobFunction = Callable[["Job"], Awaitable[object]]
 logger = logging.getLogger("nurseries")
 
@@ -27,7 +25,7 @@ class Fence:
     def __init__(self) -> None:
         self.closed = False
 
-    def guard(self, action: Callable[P, object]) -> Callable[P, None]:
+    def guard[**P](self, action: Callable[P, object]) -> Callable[P, None]:
         """Wrap `action` so that it does nothing once the fence is closed."""
 
         def guarded(*args: P.args, **kwargs: P.kwargs) -> None:

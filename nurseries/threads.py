@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import outcome
 import trio
-
-T = TypeVar("T")
 
 CROWDED_SECONDS = 0.0005
 """A call that comes this soon after the last one is taken for one of many."""
@@ -20,7 +18,7 @@ FEW_CALLS = 16
 """After a slow call, up to this many get a thread each at once."""
 
 
-class _Call(Generic[T]):
+class _Call[T]:
     def __init__(self, function: Callable[[], T]) -> None:
         self.function = function
         self.result: outcome.Outcome[T] | None = None
@@ -99,7 +97,7 @@ class QuickCalls:
     def __reduce__(self) -> tuple[type[Self], tuple[float]]:
         return type(self), (self._patience,)
 
-    async def run(self, function: Callable[[], T]) -> T:
+    async def run[T](self, function: Callable[[], T]) -> T:
         """Cancelling abandons the thread. A lone quick call checks for that, and never yields."""
         await trio.lowlevel.checkpoint_if_cancelled()
         call = _Call(function)

@@ -2,15 +2,12 @@
 
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import attrs
 
 MODEL = "scripted"
 API_KEY = "unused"
-
-Snapshot = TypeVar("Snapshot")
-Snapshot_co = TypeVar("Snapshot_co", covariant=True)
 
 
 @attrs.frozen
@@ -27,18 +24,18 @@ class Heard:
         return "".join(self.deltas)
 
 
-class Conversation(Protocol[Snapshot_co]):
+class Conversation[Snapshot](Protocol):
     async def run_turn(self, prompt: str, heard: Heard) -> None:
         """Read every event, until the library says that the turn is over. Raise if it failed."""
 
     def interrupt(self) -> None:
         """Ask the running turn to stop, without waiting."""
 
-    async def snapshot(self, copies: int) -> Snapshot_co:
+    async def snapshot(self, copies: int) -> Snapshot:
         """The history so far, repeated with new ids, for other conversations to start from."""
 
 
-class Subject(Protocol[Snapshot]):
+class Subject[Snapshot](Protocol):
     """If it is an async context manager too, it is entered first."""
 
     def __init__(self, base_url: str, folder: Path) -> None:

@@ -5,15 +5,13 @@ import inspect
 import random
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Self, TypeVarTuple
+from typing import Self
 
 import trio
 
 from ._internals import as_root_task
 from ._plans import CANCEL_ALL, Injection, Trigger
 from ._tree import FAULT_TASK_PREFIX, waits
-
-Args = TypeVarTuple("Args")
 
 
 class Fault:
@@ -57,7 +55,7 @@ class Chaos:
     def __init__(self, injector: Injector) -> None:
         self._injector = injector
 
-    def fault(self, name: str, action: Callable[[*Args], object], *args: *Args) -> Fault:
+    def fault[*Args](self, name: str, action: Callable[[*Args], object], *args: *Args) -> Fault:
         """Offer a fault from the next step on. It fires once at most.
 
         `action(*args)` is called between two steps. If it returns an awaitable, that is awaited

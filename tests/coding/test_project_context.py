@@ -37,7 +37,7 @@ async def test_each_request_extends_the_last_and_only_what_changed_is_sent_again
     ]
     assert "Use tabs." in user_texts(model.requests[0])[1]
     inputs = [json.dumps(request["input"])[:-1] for request in model.requests]
-    assert all(map(str.startswith, inputs[1:], inputs))
+    assert all(map(str.startswith, inputs[1:], inputs, strict=False))
     assert model.requests[0]["instructions"] == model.requests[2]["instructions"]
 
 

@@ -209,6 +209,6 @@ def edit(root, edits):
 def test_undoing_any_turns_gives_the_first_tree(tmp_path, turns):
     root = Path(tempfile.mkdtemp(dir=tmp_path))
     trees = [edit(root, edits) for edits in turns]
-    trio.run(undo, root, *map(diff_between, trees, trees[1:]))
+    trio.run(undo, root, *map(diff_between, trees, trees[1:], strict=False))
 
     assert files_in(root) == trees[0]

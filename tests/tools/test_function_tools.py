@@ -119,6 +119,7 @@ async def test_an_argument_that_fits_the_schema_arrives_as_its_type(kind, sent, 
         (Person, '{"age": -1}', "must be >= 0"),
         (datetime.date, '"tomorrow"', "must be a date"),
         (list, "[" * 100_000, "not JSON"),
+        (list, "[" * 5000 + "]" * 5000, "nested over 1,024 levels"),
     ],
     ids=lambda value: str(value)[:20],
 )

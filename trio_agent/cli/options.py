@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -11,13 +11,11 @@ from ..protocol.settings import SANDBOX_MODES
 from .config_files import Table
 from .source import ConfigSource
 
-F = TypeVar("F", bound=Callable[..., None])
-
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def _together[F: Callable[..., None]](*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def add(command: F) -> F:
         for option in reversed(options):
             command = option(command)

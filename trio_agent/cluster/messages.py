@@ -6,7 +6,7 @@ one call, and not the batch that it shares with other sessions.
 
 import pickle
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -14,8 +14,6 @@ from .. import Event, Item
 from ..protocol.errors import explain
 from ..protocol.requests import Request
 from .errors import ClusterError
-
-E = TypeVar("E", bound=Exception)
 
 POLL_SECONDS = 0.5
 """An idle worker answers a poll after this long, so that each side knows that the other lives."""
@@ -57,7 +55,7 @@ def has_output(method: str, options: Mapping[str, Any]) -> bool:
     return method in ("start_task", "start_review") or forms != (None, None)
 
 
-def portable(error: E) -> E | ClusterError:
+def portable[E: Exception](error: E) -> E | ClusterError:
     """The error, or its message if it would not survive the trip."""
     try:
         unpack(pack(error, "An error"))

@@ -7,14 +7,12 @@ import stat
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
 from ..safety.permissions import Permissions, real_path
 from .errors import UnusableFile
-
-T = TypeVar("T")
 
 Boundary = Permissions | Path | None
 """What a file must stay within: the sandbox, a plugin's folder, or, for the user's own, nothing."""
@@ -83,7 +81,7 @@ class Reader:
         self._earlier = previous._outcomes if previous else {}
         self._outcomes: dict[object, _Outcome] = {}
 
-    def load(
+    def load[T](
         self, path: str, limit: int, boundary: Boundary, parse: Callable[[Path, bytes], T]
     ) -> T | None:
         """What `parse` makes of the file. None if it is absent or, with a warning, unusable."""

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 
@@ -13,7 +12,6 @@ from .connectors import APPS_SERVER
 from .plugins import Plugin
 from .skill_files import Skill
 
-T = TypeVar("T")
 _Found = list[tuple[str, str]]
 """Each distinct mention's name, and its target if it is a link."""
 
@@ -139,7 +137,7 @@ def _linked_connectors(found: _Found) -> Iterable[str]:
             yield label
 
 
-def _first(limit: int, values: list[T], what: str, warnings: list[str]) -> list[T]:
+def _first[T](limit: int, values: list[T], what: str, warnings: list[str]) -> list[T]:
     if len(values) > limit:
         warnings.append(f"Only the first {limit} of the {len(values)} {what} mentioned are used.")
     return values[:limit]

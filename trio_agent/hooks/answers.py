@@ -1,6 +1,6 @@
 """Read one hook's reply, or its failure, as an outcome."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -9,8 +9,6 @@ from .errors import HookFailed
 from .hook import BLOCKABLE, GUARDS, Hook, HookEvent
 from .outcome import Outcome
 from .reply import OUTPUT_LIMIT, Reply
-
-T = TypeVar("T")
 
 TEXT_LIMIT = 10_000
 """Characters kept of each context, reason and message."""
@@ -56,7 +54,7 @@ class _Fields:
     def __init__(self, values: dict[str, Any] | None) -> None:
         self.unread = {name: value for name, value in (values or {}).items() if value is not None}
 
-    def take(self, name: str, kind: type[T]) -> T | None:
+    def take[T](self, name: str, kind: type[T]) -> T | None:
         value = self.unread.pop(name, None)
         if value is None or isinstance(value, kind):
             return value

@@ -77,7 +77,7 @@ class _Editor:
         self._change(len(self._lines), self._appended)
         if self._lacks_last_end and self._new_ends:
             self._new_ends[-1] = ""
-        return "".join(map(operator.add, giving_way(self._new_lines), self._new_ends))
+        return "".join(map(operator.add, giving_way(self._new_lines), self._new_ends, strict=True))
 
     def _after(self, anchors: Sequence[str]) -> int:
         start = self._next

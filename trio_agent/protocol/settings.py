@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterable
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import attrs
 from attrs.validators import in_, instance_of, optional
 
 from .errors import ConstraintViolation
 from .text import well_formed
-
-T = TypeVar("T")
 
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)
@@ -77,7 +75,7 @@ class Settings:
         return attrs.evolve(self, **chosen)
 
 
-def listed(values: Iterable[T]) -> tuple[T, ...]:
+def listed[T](values: Iterable[T]) -> tuple[T, ...]:
     if isinstance(values, str):  # letter by letter, a path would grant "/"
         raise TypeError(f"Expected a list: write [{values!r}].")
     return tuple(values)

@@ -229,7 +229,9 @@ class LiveTurn:
 
     def _figures(self, started_at: float) -> dict[str, Any]:
         transcript, first_output = self._transcript, self._transcript.first_output_at
-        allowed, blocked = map(sub, self._services.toolbox.traffic, self._traffic_before)
+        allowed, blocked = map(
+            sub, self._services.toolbox.traffic, self._traffic_before, strict=True
+        )
         return {
             "turn_id": self.id,
             "usage": transcript.usage,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 import trio
 
@@ -11,8 +10,6 @@ from ..protocol.events import Emit, ErrorEvent
 from ..protocol.ops import Op, Submission
 from .director import Director
 from .lifecycle import LiveTurn
-
-T = TypeVar("T")
 
 QUEUE_SIZE = 1024
 
@@ -41,7 +38,7 @@ class Reactor:
         self._wake()
         return submission.id
 
-    async def call(self, handler: Callable[[], T]) -> T:
+    async def call[T](self, handler: Callable[[], T]) -> T:
         """Run a handler in its place in the order, for a caller that needs the answer.
 
         If this is cancelled, the handler has not run.

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import trio
 
@@ -18,8 +17,6 @@ from ..protocol.errors import StoreError
 from ..protocol.events import TerminalEvent
 from ..protocol.records import Record
 from . import jsonl
-
-T = TypeVar("T")
 
 QUICK_RECORDS = 1000
 """More than these, as in a fork, take long to encode. An abort's few hundred must not give way."""
@@ -150,7 +147,7 @@ def _syncing() -> trio.CapacityLimiter:
     return limiter
 
 
-async def in_thread(action: Callable[[], T], limiter: trio.CapacityLimiter | None = None) -> T:
+async def in_thread[T](action: Callable[[], T], limiter: trio.CapacityLimiter | None = None) -> T:
     # A limiter of its own: the default one may be full of the host program's work.
     return await trio.to_thread.run_sync(
         action, abandon_on_cancel=True, limiter=limiter or trio.CapacityLimiter(1)

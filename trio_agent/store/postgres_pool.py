@@ -8,7 +8,7 @@ import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 import psycopg.conninfo
@@ -17,7 +17,6 @@ import trio
 from ..protocol.errors import StoreError
 from . import postgres_sql as sql
 
-T = TypeVar("T")
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 _LONGEST_MILLISECONDS = 2**31 - 1
@@ -55,7 +54,7 @@ class Pool:
         self._users: set[object] = set()
         self._unreleased: dict[int, str] = {}
 
-    async def run(self, job: Callable[[Connection], T]) -> T:
+    async def run[T](self, job: Callable[[Connection], T]) -> T:
         """A job may run twice, and may finish after this was cancelled."""
         try:
             with trio.move_on_after(self._timeout):
@@ -82,7 +81,7 @@ class Pool:
         with self._guard:
             self._unreleased[writer] = thread_id
 
-    def _run(self, job: Callable[[Connection], T]) -> T:
+    def _run[T](self, job: Callable[[Connection], T]) -> T:
         self.hold(user := object())
         try:
             while (connection := self._take_idle()) is not None:
@@ -99,7 +98,7 @@ class Pool:
         with self._guard:
             return self._idle.pop() if self._idle else None
 
-    def _use(self, connection: Connection, job: Callable[[Connection], T]) -> T:
+    def _use[T](self, connection: Connection, job: Callable[[Connection], T]) -> T:
         try:
             self._send_releases(connection)
             return job(connection)

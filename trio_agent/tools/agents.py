@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import wraps
-from typing import Literal, ParamSpec, Protocol, TypeVar
+from typing import Literal, Protocol
 
 import trio
 
@@ -11,9 +11,6 @@ from ..protocol.errors import AgentError
 from ..protocol.settings import Settings
 from .base import Tool, ToolError
 from .function import tool
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 MAX_WAIT_MS = 3_600_000
 
@@ -38,7 +35,7 @@ class Colleagues(Protocol):
     def everyone(self) -> list[AgentInfo]: ...
 
 
-def _refusals_told(function: Callable[P, Awaitable[R]]) -> Callable[P, Awaitable[R]]:
+def _refusals_told[**P, R](function: Callable[P, Awaitable[R]]) -> Callable[P, Awaitable[R]]:
     @wraps(function)
     async def told(*args: P.args, **kwargs: P.kwargs) -> R:
         try:

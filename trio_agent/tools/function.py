@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, overload
+from typing import Any, NoReturn, overload
 
 import trio
 
@@ -14,11 +14,8 @@ from .base import Parallel, ToolContext, ToolError
 from .results import listed
 from .shapes import Mismatch, Shape, object_shape, shape_of
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-class FunctionTool(Generic[P, R]):
+class FunctionTool[**P, R]:
     """What `tool` returns. It can still be called as the function that it wraps."""
 
     def __init__(
@@ -144,7 +141,7 @@ def _read_signature(function: Callable[..., object], name: str) -> tuple[Shape, 
 
 
 @overload
-def tool(
+def tool[**P, R](
     function: Callable[P, R],
     /,
     *,
@@ -157,7 +154,7 @@ def tool(
 
 
 @overload
-def tool(
+def tool[**P, R](
     *,
     name: str | None = None,
     description: str | None = None,

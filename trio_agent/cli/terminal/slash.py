@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import attrs
 import trio
@@ -36,8 +36,6 @@ from .dialogs import Choice, Dialog
 from .requests import question
 from .status import model_of, permissions_of
 from .ui import Ui
-
-T = TypeVar("T")
 
 MAX_DIFF_LINES = 5000
 """For each file."""
@@ -267,7 +265,7 @@ class Commands:
         }
         self._ui.show(*_table("Status", rows))
 
-    async def _pick(self, title: str, choices: dict[Choice, T], selected: int = 0) -> T | None:
+    async def _pick[T](self, title: str, choices: dict[Choice, T], selected: int = 0) -> T | None:
         place = await self._ui.choose(Dialog((question(title),), list(choices), selected=selected))
         return None if place is None else list(choices.values())[place]
 

@@ -5,15 +5,12 @@ import shlex
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import PurePosixPath
-from typing import TypeVar
 
 import attrs
 
 from .patterns import Decision, PrefixRule
 from .rules import Rules
 from .words import Argv
-
-T = TypeVar("T", bound=str)
 
 MAX_RULES = 10_000
 _DECISIONS: tuple[Decision, ...] = ("allow", "prompt", "forbidden")
@@ -84,7 +81,7 @@ def _words(value: object, what: str) -> Argv:
     raise ValueError(f"{what} must be a list of one or more strings, not {value!r}.")
 
 
-def _choice(value: object, what: str, choices: tuple[T, ...]) -> T:
+def _choice[T: str](value: object, what: str, choices: tuple[T, ...]) -> T:
     if value not in choices:
         raise ValueError(f"{what} must be one of {', '.join(choices)}, not {value!r}.")
     return choices[choices.index(value)]

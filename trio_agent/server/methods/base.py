@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
 import attrs
 
@@ -45,7 +44,6 @@ class Call:
 
 
 Handler = Callable[[Call], Json | Awaitable[Json]]
-H = TypeVar("H", bound=Handler)
 
 
 @attrs.frozen
@@ -68,7 +66,7 @@ class Method:
 
 
 class Table(dict[str, Method]):
-    def method(
+    def method[H: Handler](
         self,
         name: str,
         *parameters: str,
