@@ -30,6 +30,7 @@ def processes_with(variable):
     return found
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="Ray has no build for this Python.")
 async def test_on_a_real_ray_and_postgres(tmp_path):
     if find_programs() is None:
         give_up("PostgreSQL is not installed. On Debian: apt-get install postgresql")

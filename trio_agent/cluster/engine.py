@@ -46,7 +46,9 @@ async def wait_for(future: Future[Any]) -> None:
 async def open_ray(address: str | None, cpus: int) -> AsyncIterator[None]:
     """A Ray that the program has initialized already is used, and left running."""
     if find_spec("ray") is None:
-        raise ClusterError("open_cluster needs Ray. Install trio-agent with its `cluster` extra.")
+        raise ClusterError(
+            "open_cluster needs Ray. Install trio-agent with its `cluster` extra, on Python 3.14."
+        )
     started, stopped, leave = Future[None](), Future[None](), threading.Event()
 
     def hold() -> None:
