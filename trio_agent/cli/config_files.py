@@ -12,6 +12,7 @@ import attrs
 
 from .. import StoreError
 from ..models.staying import OPENAI_AT
+from ..protocol.paths import is_folder
 from ..store import home_folder
 from ..tools.shapes import Mismatch, fixed_shape_of
 from .config import LOCAL, Config, ConfigError, Keys, NoSuchProvider, Otel, Provider
@@ -65,7 +66,7 @@ def load_config(
         trusted = "trusted" in levels
         if not trusted:
             table = _merged(if_untrusted or {}, table)
-        if project.is_dir() and project != home.resolve():
+        if (_is_folder(project) if trusted else project.is_dir()) and project != home.resolve():
             if trusted:
                 homes.append(project)
                 its_own = _read_project(project / "config.toml", warnings)
@@ -81,6 +82,14 @@ def load_config(
         return _parse(table, homes, hooks, warnings, trust_is_open=not levels), warnings
     except Mismatch as error:
         raise ConfigError(f"{error} {_where(homes)}.") from error
+
+
+def _is_folder(path: Path) -> bool:
+    """A trusted project that is out of reach may have hooks and rules that must not be missed."""
+    try:
+        return is_folder(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _where(homes: list[Path]) -> str:

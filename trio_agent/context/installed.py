@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ..protocol.paths import is_folder
 from ..safety.permissions import StrPath
 from .errors import PluginError
 
@@ -16,7 +17,7 @@ def find_plugin(home: StrPath, plugin_id: str) -> Path:
     folder = Path(home, "plugins/cache", parts[2], parts[1])
     missing = f"The plugin {plugin_id} is not installed: {folder} holds no version of it."
     try:
-        versions = [path for path in folder.iterdir() if path.name[0] != "." and path.is_dir()]
+        versions = [path for path in folder.iterdir() if path.name[0] != "." and is_folder(path)]
     except OSError as error:
         raise PluginError(f"{missing} ({error.strerror}.)") from error
     if not versions:

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import attrs
 
+from ..protocol.paths import is_file
 from ..safety.permissions import Permissions, pointed_at, real_path
 from .disk import fingerprint
 
@@ -47,7 +48,7 @@ def find_repository(root: Path, permissions: Permissions) -> Repository | None:
         if top != root and top in permissions.temp_folders:  # any command can write there
             break
         folder = pointed_at(top / ".git", "gitdir:") or top / ".git"
-        if (folder / "HEAD").is_file():
+        if is_file(folder / "HEAD"):
             if (program := _find_git(permissions)) is None:
                 raise GitMissing
             shared = pointed_at(folder / "commondir") or folder
@@ -63,7 +64,7 @@ def copy_index(folder: Path) -> dict[str, Copy]:
 def _copies(paths: Mapping[str, Path]) -> dict[str, Copy]:
     copies = {}
     for name, path in paths.items():
-        if path.is_file():
+        if is_file(path):
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())
                 if status.st_size > MAX_INDEX_BYTES:

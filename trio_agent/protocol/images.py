@@ -8,6 +8,8 @@ from typing import Self
 
 import attrs
 
+from .paths import is_file
+
 MAX_IMAGE_BYTES = 10 * 2**20
 
 _SIGNATURE = re.compile(
@@ -50,10 +52,10 @@ def load_image(source: ImageSource | BrokenImage) -> Image | BrokenImage:
             return Image(source.encode().decode())  # which refuses a lone surrogate
         if isinstance(source, str) and source.startswith("data:"):
             return Image.from_bytes(b64decode(source.partition(",")[2]))
-        if not (path := Path(source)).is_file():
+        if not is_file(path := Path(source)):
             raise ValueError("there is no such file")
         with path.open("rb") as file:
             return Image.from_bytes(file.read(MAX_IMAGE_BYTES + 1))
     except (OSError, ValueError) as error:
         name = "An image" if isinstance(source, bytes) else f"The image {str(source)[:200]!r}"
-        return BrokenImage(f"{name} cannot be used: {error}.")
+        return BrokenImage(f"{name} cannot be used: {getattr(error, 'strerror', error)}.")

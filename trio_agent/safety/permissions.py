@@ -63,7 +63,7 @@ MAX_PATH_CHARS = 4096
 
 
 def real_path(path: StrPath) -> Path:
-    return Path(os.path.realpath(path))  # Unlike `Path.resolve`, it survives a loop of links.
+    return Path(os.path.realpath(path))
 
 
 def real_paths(paths: Iterable[Path]) -> Iterator[Path]:

@@ -15,6 +15,7 @@ from nurseries import QuickCalls
 
 from ..protocol.errors import StoreError, ThreadNotFound
 from ..protocol.events import TurnStarted
+from ..protocol.paths import exists
 from ..protocol.records import Record
 from . import jsonl
 from .base import ThreadLog, busy_error, check_thread_id, read_all
@@ -154,7 +155,7 @@ class FileStore:
                 (self._names / thread_id).unlink(missing_ok=True)
 
     def _delete(self, thread_id: str) -> None:
-        path = self.path(thread_id, archived=not self.path(thread_id).exists())
+        path = self.path(thread_id, archived=not exists(self.path(thread_id)))
         with locked(path, os.O_WRONLY):
             path.unlink()
         (self._names / thread_id).unlink(missing_ok=True)
@@ -162,7 +163,7 @@ class FileStore:
     def _move(self, thread_id: str, *, archived: bool) -> None:
         source = self.path(thread_id, archived=not archived)
         target = self.path(thread_id, archived=archived)
-        if target.exists() and not source.exists():
+        if exists(target) and not exists(source):
             return
         with locked(source, os.O_WRONLY) as descriptor:
             try:
@@ -179,7 +180,7 @@ class FileStore:
         log = FileLog(self.path(thread_id), self._sync_first, self._writes)
 
         def open_unless_archived() -> None:
-            if self.path(thread_id, archived=True).exists() and not self.path(thread_id).exists():
+            if not exists(self.path(thread_id)) and exists(self.path(thread_id, archived=True)):
                 raise archived_error(thread_id)
             log.open(create)
 

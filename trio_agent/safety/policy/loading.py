@@ -4,6 +4,7 @@ import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from ...protocol.paths import is_folder
 from .declarations import Declarations
 from .errors import RulesError
 from .interpreter import run_starlark
@@ -26,7 +27,7 @@ def load_rules(paths: Iterable[Path]) -> Rules:
 
 
 def _files_at(path: Path) -> list[Path]:
-    if path.is_dir():
+    if is_folder(path):
         # A glob would pass over an unreadable folder. An editor's lock file starts with a dot.
         return sorted(f for f in path.iterdir() if f.suffix == ".rules" and f.name[0] != ".")
     return [path] if path.exists() or path.is_symlink() else []
