@@ -170,9 +170,23 @@ def test_a_rule_that_cannot_be_saved_leaves_the_file_alone(file, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "text", ["x = " + "[" * 50_000 + "]" * 50_000, "x = 1" + "+1" * 200_000], ids=["list", "sum"]
+    "text",
+    [
+        "x = " + "[" * 50_000 + "]" * 50_000,
+        "x = 1" + "+1" * 200_000,
+        "x = 1" + "+1" * 10_000,
+        "x = 'a'" + ".lower()" * 3000,
+        "x = 1" + " and 1" * 10_000,
+        "x = [1" + " for a in [1]" * 10_000 + "]",
+    ],
+    ids=["list", "huge sum", "sum", "methods", "and", "clauses"],
 )
 def test_an_expression_too_deep_for_starlark_is_refused(tmp_path, text):
     (tmp_path / "deep.rules").write_text(text)
     with pytest.raises(RulesError, match="nested too deeply"):
         load_rules([tmp_path])
+
+
+def test_a_long_expression_within_the_limit_is_run(load):
+    rules = load("prefix_rule([str(0" + "+1" * 900 + ")])")
+    assert list(map(str, rules.prefixes)) == ["900"]

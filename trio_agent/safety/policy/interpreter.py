@@ -10,6 +10,10 @@ from .errors import RulesError
 
 TIME_LIMIT = 2.0  # seconds for one file
 MAX_CALL_DEPTH = 50
+MAX_SYNTAX_DEPTH = 1000
+
+_CHAINS = (ast.BoolOp, ast.ListComp, ast.DictComp, ast.comprehension)
+"""Python lists their parts side by side, where Starlark nests them."""
 
 
 def run_starlark(path: Path, text: str, functions: Mapping[str, Callable[..., None]]) -> None:
@@ -43,13 +47,25 @@ def run_starlark(path: Path, text: str, functions: Mapping[str, Callable[..., No
 
 
 def _check_depth(path: Path, text: str) -> None:
-    """Starlark crashes the process on a very deep expression. Python's parser just refuses it."""
+    """Starlark crashes the process on a very deep expression. Python's parser does not."""
     try:
         # Python would warn of an unknown escape, and no thread can safely silence warnings.
-        ast.parse(re.sub(r"\\.", "__", text))
+        too_deep = _depth(ast.parse(re.sub(r"\\.", "__", text))) > MAX_SYNTAX_DEPTH
     except (MemoryError, RecursionError, SyntaxError, ValueError) as error:
-        if isinstance(error, MemoryError | RecursionError) or "too many" in str(error):
-            raise RulesError(f"{path}: An expression is nested too deeply.") from error
+        too_deep = isinstance(error, MemoryError | RecursionError) or "too many" in str(error)
+    if too_deep:
+        raise RulesError(f"{path}: An expression is nested too deeply.")
+
+
+def _depth(tree: ast.AST) -> int:
+    deepest, pending = 0, [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        children = list(ast.iter_child_nodes(node))
+        depth += len(children) if isinstance(node, _CHAINS) else 1
+        deepest = max(deepest, depth)
+        pending += ((child, depth) for child in children)
+    return deepest
 
 
 def _fault(report: str) -> str:
