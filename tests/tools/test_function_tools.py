@@ -8,7 +8,7 @@ import itertools
 import json
 import sys
 import threading
-from typing import Annotated, Literal, NotRequired, TypedDict
+from typing import Annotated, Literal, NotRequired, ReadOnly, TypedDict
 
 import attrs
 import jsonschema
@@ -38,6 +38,16 @@ class Person:
 class Query(TypedDict):
     text: str
     page: NotRequired[int]
+
+
+class Frozen(TypedDict):
+    text: ReadOnly[str]
+    page: "ReadOnly[NotRequired[int]]"  # noqa: UP037 - hidden from `__required_keys__`
+
+
+type Swapped[A, B = int] = tuple[B, A]
+type Same[T] = T
+type Endless[T] = list[Endless[list[T]]]
 
 
 async def output_of(a_tool, arguments="{}", **options):
@@ -91,6 +101,10 @@ def test_the_spec_comes_from_the_signature_and_the_docstring():
         (dict[str, bool], {"a": True}, {"a": True}),
         (Person, {"age": 3}, Person(3)),
         (Query, {"text": "a"}, {"text": "a"}),
+        (Frozen, {"text": "a"}, {"text": "a"}),
+        (Swapped[Colour, str], ["a", "red"], ("a", Colour.RED)),
+        (Swapped[Swapped[str]], [1, [2, "a"]], (1, (2, "a"))),
+        (Same[Point], {"x": 1}, Point(1)),
         (datetime.date, "2030-02-01", datetime.date(2030, 2, 1)),
     ],
 )
@@ -280,3 +294,8 @@ async def test_a_tool_can_say_for_each_call_whether_it_runs_alone(autojump_clock
     model = ScriptedModel(reads + alone + reads, "Done.")
     async with open_in_memory(model, tools=[database]) as session:
         assert (await session.run("Go")).ending.duration == 1 + 2 + 1
+
+
+def test_an_alias_that_contains_itself_with_new_arguments_is_refused():
+    with pytest.raises(TypeError, match="contains itself"):
+        taking(Endless[int])

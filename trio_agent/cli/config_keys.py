@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterator
-from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 import attrs
@@ -47,7 +46,7 @@ def drop_unknown(table: object, kind: Any, prefix: str) -> Iterator[Unknown]:
     """Takes them out of `table` as it goes."""
     if not isinstance(table, dict):
         return
-    if get_origin(kind) in (Union, UnionType):
+    if get_origin(kind) is Union:
         for option in get_args(kind):
             yield from drop_unknown(table, option, prefix)
     elif get_origin(kind) is dict:

@@ -6,7 +6,6 @@ import enum
 import inspect
 import json
 import math
-import types
 import typing
 from collections import abc
 from collections.abc import Callable, Mapping
@@ -33,6 +32,8 @@ class Shape:
     """Takes a JSON value and its place for messages. Returns the Python value."""
 
 
+_MAX_DEPTH = 100  # a generic alias can contain itself with ever new arguments
+_KEY_MARKERS = (typing.Required, typing.NotRequired, typing.ReadOnly)
 _SCALARS: dict[object, tuple[str, str]] = {
     str: ("string", "a string"),
     int: ("integer", "an integer"),
@@ -59,18 +60,18 @@ def shape_of(kind: Any, within: tuple[object, ...] = ()) -> Shape:
     """Raises `TypeError` for an annotation that JSON cannot express."""
     kind = type(None) if kind is None else kind
     origin, args = get_origin(kind) or kind, get_args(kind)
-    if kind in within:
+    if kind in within or len(within) > _MAX_DEPTH:
         raise TypeError(f"{kind} contains itself")
     if origin is Annotated:
         shape = shape_of(args[0], within)
         notes = " ".join(note for note in args[1:] if isinstance(note, str))
         return Shape({**shape.schema, "description": notes}, shape.parse) if notes else shape
-    if origin in (typing.Required, typing.NotRequired):
+    if origin in _KEY_MARKERS:
         return shape_of(args[0], within)
     if isinstance(kind, typing.NewType):
         return shape_of(kind.__supertype__, within)
-    if isinstance(kind, typing.TypeAliasType):
-        return shape_of(kind.__value__, (*within, kind))
+    if isinstance(origin, typing.TypeAliasType):
+        return shape_of(_aliased(origin, args), (*within, kind))
     if origin in (Any, object):
         return Shape({}, lambda value, _: value)
     if origin is float:
@@ -84,7 +85,7 @@ def shape_of(kind: Any, within: tuple[object, ...] = ()) -> Shape:
         return _choice(args)
     if isinstance(origin, enum.EnumType):
         return _choice(tuple(origin))
-    if origin in (typing.Union, types.UnionType):
+    if origin is typing.Union:
         return _union([shape_of(arg, within) for arg in args])
     if origin is tuple and args and args[-1] is not ...:
         return _fixed_tuple([shape_of(arg, within) for arg in args])
@@ -127,6 +128,23 @@ def object_shape(
         "additionalProperties": False,
     }
     return Shape(schema, parse)
+
+
+def _aliased(alias: typing.TypeAliasType, args: tuple[object, ...]) -> Any:
+    """What a `type` statement stands for, with its parameters filled in."""
+    given = {each: each.__default__ for each in alias.__type_params__ if each.has_default()}
+    given.update(zip(alias.__type_params__, args, strict=False))
+    value = alias.__value__
+    if isinstance(value, typing.TypeVar):
+        return given.get(value, value)
+    unfilled = getattr(value, "__parameters__", ()) if given else ()
+    return value[*(given.get(each, each) for each in unfilled)] if unfilled else value
+
+
+def _markers(hint: object) -> set[object]:
+    """Such as `NotRequired`, in whichever order they wrap a key's type."""
+    origin = get_origin(hint)
+    return {origin, *_markers(get_args(hint)[0])} if origin in (*_KEY_MARKERS, Annotated) else set()
 
 
 def _mismatch(wanted: str, value: object, place: str) -> Mismatch:
@@ -222,8 +240,8 @@ def _record(kind: Any, within: tuple[object, ...]) -> Shape:
     hints = typing.get_type_hints(kind, include_extras=True)
     if typing.is_typeddict(kind):
         # `__required_keys__` overlooks these markers where annotations are strings.
-        optional = {name for name, hint in hints.items() if get_origin(hint) is typing.NotRequired}
-        marked = {name for name, hint in hints.items() if get_origin(hint) is typing.Required}
+        optional = {name for name, hint in hints.items() if typing.NotRequired in _markers(hint)}
+        marked = {name for name, hint in hints.items() if typing.Required in _markers(hint)}
         required = [name for name in hints if name in (kind.__required_keys__ | marked) - optional]
     else:
         parameters = inspect.signature(kind).parameters
