@@ -187,6 +187,12 @@ def test_an_expression_too_deep_for_starlark_is_refused(tmp_path, text):
         load_rules([tmp_path])
 
 
+def test_a_mistake_after_a_very_deep_expression_is_reported(tmp_path):
+    (tmp_path / "deep.rules").write_text("x = 1" + "+1" * 300_000 + "\ny ==")
+    with pytest.raises(RulesError, match=r"deep\.rules:2: Parse error"):
+        load_rules([tmp_path])
+
+
 def test_a_long_expression_within_the_limit_is_run(load):
     rules = load("prefix_rule([str(0" + "+1" * 900 + ")])")
     assert list(map(str, rules.prefixes)) == ["900"]

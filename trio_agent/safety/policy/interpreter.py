@@ -11,6 +11,7 @@ from .errors import RulesError
 TIME_LIMIT = 2.0  # seconds for one file
 MAX_CALL_DEPTH = 50
 MAX_SYNTAX_DEPTH = 1000
+_ALWAYS_SHALLOW_CHARS = 4 * MAX_SYNTAX_DEPTH
 
 _CHAINS = (ast.BoolOp, ast.ListComp, ast.DictComp, ast.comprehension)
 """Python lists their parts side by side, where Starlark nests them."""
@@ -53,6 +54,9 @@ def _check_depth(path: Path, text: str) -> None:
         too_deep = _depth(ast.parse(re.sub(r"\\.", "__", text))) > MAX_SYNTAX_DEPTH
     except (MemoryError, RecursionError, SyntaxError, ValueError) as error:
         too_deep = isinstance(error, MemoryError | RecursionError) or "too many" in str(error)
+        if isinstance(error, SyntaxError) and not too_deep and len(text) > _ALWAYS_SHALLOW_CHARS:
+            # Starlark words it better, but could crash on what comes before the mistake.
+            raise RulesError(f"{path}:{error.lineno}: Parse error: {error.msg}") from error
     if too_deep:
         raise RulesError(f"{path}: An expression is nested too deeply.")
 
