@@ -36,6 +36,7 @@ def run_command(command: Command) -> NoReturn:
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.set_threshold(*COLLECTOR_THRESHOLDS)
     gc.freeze()  # or each full collection would walk every module, as would the exit
+    gc.enable()
     process = _Process()
     try:
         status = trio.run(process.run, command)
