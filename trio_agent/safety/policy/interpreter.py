@@ -11,7 +11,7 @@ from .errors import RulesError
 TIME_LIMIT = 2.0  # seconds for one file
 MAX_CALL_DEPTH = 50
 MAX_SYNTAX_DEPTH = 1000
-_ALWAYS_SHALLOW_CHARS = 4 * MAX_SYNTAX_DEPTH
+_ALWAYS_SHALLOW_CHARS = 6 * MAX_SYNTAX_DEPTH
 
 _CHAINS = (ast.BoolOp, ast.ListComp, ast.DictComp, ast.comprehension)
 """Python lists their parts side by side, where Starlark nests them."""
