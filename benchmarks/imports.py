@@ -31,4 +31,4 @@ async def take_imports(run: Run) -> list[Sample]:
             raise BenchmarkFailed(f"{program.name} gave no right answer.")
         return [Sample(IMPORT, library.name, float(lines[-1]) - float(lines[0]))]
 
-    return await run.alternate("heavy", run.contenders("ours", "peer", "floor"), attempt)
+    return await run.alternate("some", run.contenders("ours", "peer", "floor"), attempt)

@@ -31,12 +31,12 @@ _LAUNCH = "From launch to the first answer"
 
 async def _take_all_at_once(run: Run) -> list[Sample]:
     """Each program keeps its threads from round to round, because they are slow to start."""
-    workers, rounds = await run.workers(*_ROLES, "floor"), sum(run.plan.rounds["heavy"])
+    workers, rounds = await run.workers(*_ROLES, "floor"), sum(run.plan.rounds["some"])
     threads = THREADS // 10 if run.plan.quick else THREADS
     for worker in workers:
         folders = [run.new_folder() for _ in range(rounds)]
         await worker.ask(partial(_interrupt_all, threads, folders))
-    samples = await run.alternate("heavy", workers, lambda worker: worker.ask(None))
+    samples = await run.alternate("some", workers, lambda worker: worker.ask(None))
     for worker in workers:
         await worker.ask(None)
     return samples
@@ -75,7 +75,7 @@ async def _take_launches(run: Run) -> list[Sample]:
             raise BenchmarkFailed(f"{library.name} answered {heard.text!r}.")
         return [Sample(_LAUNCH, library.name, taken)]
 
-    return await run.alternate("few", list(folders), attempt)
+    return await run.alternate("some", list(folders), attempt)
 
 
 async def _take_command_turns(run: Run) -> list[Sample]:
